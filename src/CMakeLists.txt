@@ -1,0 +1,20 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARIES IMPORTED_TARGET
+  libbrotlidec libbrotlienc libhwy libisal libxxhash libzstd zlib)
+find_library(HIGHWAYHASH highwayhash)
+find_library(SNAPPY snappy)
+if(NOT LIBRARIES_FOUND OR NOT HIGHWAYHASH OR NOT SNAPPY)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/packages.txt packages REGEX "^[a-z]")
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "Libraries are missing. On Debian or Ubuntu: sudo apt-get install ${packages}")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS headrace/*.cc)
+add_library(headrace STATIC ${sources})
+add_library(headrace::headrace ALIAS headrace)
+target_compile_features(headrace PUBLIC cxx_std_20)
+target_include_directories(headrace PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(headrace
+  PUBLIC Threads::Threads
+  PRIVATE PkgConfig::LIBRARIES ${HIGHWAYHASH} ${SNAPPY})

@@ -1,0 +1,138 @@
+#include "headrace/data/column.h"
+
+#include <utility>
+
+#include "headrace/base/bytes.h"
+
+namespace headrace {
+namespace {
+
+size_t array_bytes(const ArrayColumn& array, size_t begin, size_t count) {
+  if (!is_string(array.dtype) && count == array.rows) {
+    return array.shapes.total_items() * item_size(array.dtype);
+  }
+  size_t bytes = 0;
+  for (size_t row = begin; row < begin + count; ++row) {
+    if (is_string(array.dtype)) {
+      for (const std::string_view item : array.strings(row)) bytes += item.size();
+    } else {
+      bytes += array.row_bytes(row);
+    }
+  }
+  return bytes;
+}
+
+size_t count_bytes(const Column& column, size_t begin, size_t count, bool foreign_only) {
+  size_t bytes = 0;
+  if (const auto* array = column.as<ArrayColumn>()) {
+    // Strings and views may point into the host's objects, so only a buffer of ours is ruled out.
+    const bool ours = array->lendable && !is_string(array->dtype);
+    if (!foreign_only || !ours) bytes = array_bytes(*array, begin, count);
+  } else if (const auto* dict = column.as<DictColumn>()) {
+    for (const auto& field : dict->fields) {
+      bytes += count_bytes(*field.values, begin, count, foreign_only);
+    }
+  } else if (const auto* foreign = column.as<ForeignColumn>()) {
+    bytes = foreign->estimated_bytes / column.rows * count;
+  } else {
+    for (const RowRange& entry :
+         std::span(column.as<MixedColumn>()->entries).subspan(begin, count)) {
+      bytes += count_bytes(*entry.column, entry.begin, 1, foreign_only);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+ArrayColumn::ArrayColumn(DType item_type, Form row_form, RowShapes row_shapes)
+    : Column(kKind, row_shapes.rows()),
+      dtype(item_type),
+      form(row_form),
+      shapes(std::move(row_shapes)) {}
+
+const ColumnPtr* DictColumn::find(std::string_view key) const {
+  for (const Field& field : fields) {
+    if (field.key == key) return &field.values;
+  }
+  return nullptr;
+}
+
+const ColumnPtr& DictColumn::at(std::string_view key) const {
+  const ColumnPtr* values = find(key);
+  if (values == nullptr) fail(ErrorKind::kKey, "no field ", quote(key), " in ", describe(*this));
+  return *values;
+}
+
+void DictColumn::set(const std::string& key, ColumnPtr values) {
+  for (Field& field : fields) {
+    if (field.key == key) {
+      field.values = std::move(values);
+      return;
+    }
+  }
+  fields.push_back({key, std::move(values)});
+}
+
+size_t payload_bytes(const Column& column) { return count_bytes(column, 0, column.rows, false); }
+
+size_t foreign_bytes(const Column& column) { return count_bytes(column, 0, column.rows, true); }
+
+std::string describe(const Column& column) {
+  if (const auto* array = column.as<ArrayColumn>()) {
+    if (array->shapes.rank() == 0) return std::string(dtype_name(array->dtype));
+    return concat("an array of ", dtype_name(array->dtype), " with shape ",
+                  describe_shape(array->shapes[0]));
+  }
+  if (const auto* dict = column.as<DictColumn>()) {
+    std::string keys;
+    for (const auto& field : dict->fields) keys += (keys.empty() ? "" : ", ") + quote(field.key);
+    return keys.empty() ? "an empty dict" : "a dict with the keys " + keys;
+  }
+  return column.kind == Column::Kind::kForeign ? "an object of another type"
+                                               : "values of several types";
+}
+
+const ArrayColumn& expect_array(const Column& column) {
+  const auto* array = column.as<ArrayColumn>();
+  if (array == nullptr) {
+    fail(ErrorKind::kType, "expected an array, a number or a string, not ", describe(column));
+  }
+  return *array;
+}
+
+const DictColumn& expect_dict(const Column& column) {
+  const auto* dict = column.as<DictColumn>();
+  if (dict == nullptr) {
+    fail(ErrorKind::kType, "expected a dict with string keys, not ", describe(column));
+  }
+  return *dict;
+}
+
+ArrayBuilder::ArrayBuilder(DType dtype, Form form, RowShapes shapes, Workspace& workspace)
+    : column_(std::make_shared<ArrayColumn>(dtype, form, std::move(shapes))) {
+  ArrayColumn& array = *column_;
+  array.lendable = workspace.allocate(array.shapes.total_items() * item_size(dtype));
+  array.data = array.lendable->data();
+  if (array.shapes.uniform()) return;
+  array.starts.resize(array.rows);
+  const char* start = array.data;
+  for (size_t row = 0; row < array.rows; ++row) {
+    array.starts[row] = start;
+    start += array.row_bytes(row);
+  }
+}
+
+ColumnPtr compact(const ColumnPtr& array, Workspace& workspace) {
+  const ArrayColumn& input = expect_array(*array);
+  ArrayBuilder output(input.dtype, input.form, input.shapes, workspace);
+  workspace.parallel_for(input.rows, output.bytes(), [&](size_t begin, size_t end) {
+    for (size_t row = begin; row < end; ++row) {
+      copy_bytes(output.row(row), {input.row(row), input.row_bytes(row)});
+    }
+  });
+  if (is_string(input.dtype)) output.column().owners.push_back(array);
+  return output.finish();
+}
+
+}  // namespace headrace

@@ -1,0 +1,127 @@
+#include "headrace/engine/evaluate.h"
+
+#include <utility>
+
+#include "headrace/base/host.h"
+#include "headrace/plan/run_stage.h"
+
+namespace headrace {
+namespace {
+
+class Evaluator {
+ public:
+  Evaluator(Workspace& workspace, CallOrder order, Prepared* prepared)
+      : workspace_(workspace),
+        stride_(order == CallOrder::kExact ? 1 : kLooseStride),
+        prepared_(prepared) {}
+
+  Block evaluate(const NodePtr& node, PositionSpan positions) {
+    Block block;
+    if (prepared_ != nullptr && node->venue == Venue::kNative &&
+        prepared_->take(*node, positions.size(), block)) {
+      return block;
+    }
+    if (positions.size() > stride_ && interleaves_user_stages(*node))
+      return in_portions(node, positions, stride_);
+    check_stop();
+    if (node->source) {
+      block = run_source(*node->source, positions, workspace_);
+    } else if (node->element) {
+      block = run_element_stage(*node->element, evaluate(node->parents[0], positions), positions,
+                                workspace_);
+    } else {
+      block = through_index_stage(node, positions);
+    }
+    set_origins(block, [&](size_t slot) {
+      return [node, at = positions[slot]] { return trace_origin(*node, at); };
+    });
+    return block;
+  }
+
+ private:
+  // Also bounds the large objects that lie between two user stages at any time.
+  static constexpr size_t kLooseStride = 32;
+
+  // Whether a block would put all calls of one user stage before those of another just here.
+  static bool interleaves_user_stages(const Node& node) {
+    if (node.user_stages < 2) return false;
+    return node.parents.size() > 1 || node.parents[0]->user_stages < node.user_stages;
+  }
+
+  Block in_portions(const NodePtr& node, PositionSpan positions, size_t stride) {
+    BlockBuilder builder;
+    for (size_t begin = 0; begin < positions.size(); begin += stride) {
+      builder.append(
+          evaluate(node, positions.subspan(begin, std::min(stride, positions.size() - begin))));
+    }
+    return builder.finish();
+  }
+
+  Block through_index_stage(const NodePtr& node, PositionSpan positions) {
+    const IndexStage& stage = *node->index;
+    Routes routes;
+    FailurePtr failure;
+    try {
+      const MeterTimer timer(stage.meter());
+      routes = stage.route(positions);
+    } catch (const std::exception&) {
+      failure = current_failure(stage.name());
+    }
+    if (failure)
+      return positions.size() > 1 ? in_portions(node, positions, 1)
+                                  : Block{nullptr, {{0, failure}}};
+    stage.meter().count(positions.size(), 0, 0);
+    std::vector<Block> blocks;
+    blocks.reserve(routes.branches.size());
+    for (const Routes::Branch& branch : routes.branches) {
+      blocks.push_back(evaluate(node->parents[branch.parent], branch.positions));
+    }
+    return stage.assemble(std::move(blocks), routes, workspace_);
+  }
+
+  Workspace& workspace_;
+  const size_t stride_;
+  Prepared* const prepared_;
+};
+
+}  // namespace
+
+Prepared::Prepared(const NodePtr& plan, PositionSpan positions, Workspace& workspace) {
+  prepare(plan, positions, workspace);
+}
+
+void Prepared::prepare(const NodePtr& node, PositionSpan positions, Workspace& workspace) {
+  if (!node->has_native_start) return;
+  if (node->venue == Venue::kNative) {
+    supplies_[node.get()].block = evaluate(node, positions, workspace);
+  } else if (node->element) {
+    prepare(node->parents[0], positions, workspace);
+  } else {
+    Routes routes;
+    try {
+      routes = node->index->route(positions);
+    } catch (const std::exception&) {
+      return;  // Evaluation meets the error again, and reads what it needs itself.
+    }
+    for (const Routes::Branch& branch : routes.branches) {
+      prepare(node->parents[branch.parent], branch.positions, workspace);
+    }
+  }
+}
+
+bool Prepared::take(const Node& node, size_t count, Block& block) {
+  const auto found = supplies_.find(&node);
+  if (found == supplies_.end()) return false;
+  Supply& supply = found->second;
+  block = slice(supply.block, supply.taken, count);
+  supply.taken += count;
+  if (supply.taken == supply.block.size()) supply = {};
+  return true;
+}
+
+Block evaluate(const NodePtr& plan, PositionSpan positions, Workspace& workspace, CallOrder order,
+               Prepared* prepared) {
+  return Evaluator(workspace, order, prepared).evaluate(plan, positions);
+}
+
+}  // namespace headrace

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "headrace/plan/node.h"
+
+namespace headrace {
+
+// The results of a plan's native beginnings for a run of positions, made ahead of the user's code.
+// Evaluating those positions, in order and in any portions, uses them up.
+class Prepared {
+ public:
+  Prepared() = default;
+  Prepared(const NodePtr& plan, PositionSpan positions, Workspace& workspace);
+
+  // False if nothing was prepared for the node.
+  bool take(const Node& node, size_t count, Block& block);
+
+ private:
+  struct Supply {
+    Block block;
+    size_t taken = 0;
+  };
+
+  void prepare(const NodePtr& node, PositionSpan positions, Workspace& workspace);
+
+  std::unordered_map<const Node*, Supply> supplies_;
+};
+
+// How closely the calls of different user stages must follow Grain's order.
+enum class CallOrder {
+  kExact,  // One element at a time through the whole plan, as on Grain's single thread.
+  kLoose,  // A few at a time, which Grain's threads would allow too.
+};
+
+// Computes the slots at `positions` on this thread. Throws nothing but an Interruption, or
+// std::bad_alloc. No node may occur twice in a plan that is prepared.
+Block evaluate(const NodePtr& plan, PositionSpan positions, Workspace& workspace,
+               CallOrder order = CallOrder::kExact, Prepared* prepared = nullptr);
+
+}  // namespace headrace

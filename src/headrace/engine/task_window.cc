@@ -1,0 +1,334 @@
+#include "headrace/engine/task_window.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "headrace/base/host.h"
+#include "headrace/base/thread_pool.h"
+
+namespace headrace {
+namespace {
+
+Positions consecutive(Position begin, size_t count) {
+  Positions positions(count);
+  std::iota(positions.begin(), positions.end(), begin);
+  return positions;
+}
+
+}  // namespace
+
+TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settings,
+                       Resources resources)
+    : plan_(std::move(plan)),
+      length_(length),
+      settings_(settings),
+      resources_(std::move(resources)),
+      mode_(plan_->venue == Venue::kNative                          ? Mode::kNative
+            : settings.user_threads > 0 && settings.user_buffer > 0 ? Mode::kCrew
+                                                                    : Mode::kOnDemand),
+      crew_sizer_(std::min(settings.user_threads, settings.user_buffer),
+                  resources_.threads->limit) {}
+
+// Deciding what to run.
+
+size_t TaskWindow::depth() const {
+  const size_t workers = mode_ == Mode::kCrew ? crew_sizer_.size() + 1 : resources_.threads->limit;
+  return 2 * workers + 2 + extra_depth_;
+}
+
+TaskSize TaskWindow::next_task_size() const {
+  TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / depth()};
+  if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
+  if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, settings_.user_buffer / depth());
+  TaskSize size = task_sizer_.choose(bounds);
+  if (const size_t fixed = settings_.fixed_block_slots)
+    size = {fixed, fixed, size.bytes / size.slots * fixed};
+  // What is prepared for the user's code is one block.
+  if (mode_ != Mode::kNative) size.block_slots = size.slots;
+  return size;
+}
+
+void TaskWindow::launch() {
+  while (started_ && on_pool_ < resources_.threads->limit) {
+    Position begin = front_;
+    auto place = tasks_.begin();
+    for (; place != tasks_.end() && (*place)->begin == begin; ++place) begin = (*place)->end;
+    const Position limit = place == tasks_.end() ? length_ : (*place)->begin;
+    if (begin == limit) return;
+
+    const TaskSize size = next_task_size();
+    Position end = begin + std::min(limit - begin, static_cast<Position>(size.slots));
+    // The consumer's next task always runs, so that no budget can stall it.
+    if (begin != front_) {
+      const size_t most_tasks = task_sizer_.has_measured() ? depth() : crew_sizer_.size();
+      const bool within_buffer =
+          mode_ != Mode::kCrew || static_cast<size_t>(end - front_) <= settings_.user_buffer;
+      if (static_cast<size_t>(place - tasks_.begin()) >= most_tasks || !within_buffer ||
+          !resources_.memory->has_room(size.bytes)) {
+        return;
+      }
+    }
+    if (size.block_slots % settings_.unit == 0 && end != limit) {
+      end -= (end - unit_origin_) % static_cast<Position>(settings_.unit);
+    }
+    launch_task(place, begin, end, size);
+  }
+}
+
+void TaskWindow::launch_task(std::deque<TaskPtr>::iterator place, Position begin, Position end,
+                             const TaskSize& size) {
+  constexpr size_t kSurprise = size_t{16} << 20;
+  const auto task = std::make_shared<Task>(resources_.memory);
+  task->begin = begin;
+  task->end = end;
+  task->block_slots = size.block_slots;
+  task->allowance =
+      size.bytes + std::min(size.bytes + kSurprise, resources_.memory->limit() / depth());
+  task->memory.resize(size.bytes);
+  if (plan_->has_native_start) {
+    ThreadPool::instance().submit(
+        [self = shared_from_this(), task] { self->run_native_phase(task); });
+    ++on_pool_;
+  } else {
+    task->phase = Task::Phase::kPrepared;
+    crew_needed_.notify_all();
+  }
+  tasks_.insert(place, task);
+}
+
+bool TaskWindow::front_is_ready() const {
+  const auto ready = mode_ == Mode::kOnDemand ? Task::Phase::kPrepared : Task::Phase::kDone;
+  return !tasks_.empty() && tasks_[0]->begin == front_ && tasks_[0]->phase == ready;
+}
+
+// The user's code gets the tasks in order.
+TaskWindow::TaskPtr TaskWindow::next_to_call() const {
+  Position expected = front_;
+  for (const TaskPtr& task : tasks_) {
+    if (task->begin != expected || task->phase == Task::Phase::kPreparing) break;
+    if (task->phase == Task::Phase::kPrepared) return task;
+    expected = task->end;
+  }
+  return nullptr;
+}
+
+// Follows the end of a phase.
+void TaskWindow::announce() {
+  launch();
+  if (on_pool_ == 0 && calling_ == 0) idle_since_ = wall_time();
+  if (front_is_ready()) front_ready_.notify_one();
+  if (mode_ == Mode::kCrew && calling_ < crew_sizer_.size() && next_to_call())
+    crew_needed_.notify_all();
+}
+
+// The pool's side.
+
+// Returns where it stopped, which is early if the task has used up its allowance of memory.
+Position TaskWindow::make_native_blocks(Task& task) const {
+  const auto unit =
+      static_cast<Position>(task.block_slots % settings_.unit == 0 ? settings_.unit : 1);
+  auto block_slots = static_cast<Position>(task.block_slots);
+  Position at = task.begin;
+  while (at < task.end && task.cost.held_bytes <= task.allowance) {
+    // A task that begins in mid-batch evens that out in its first block.
+    const Position excess =
+        at == task.begin && block_slots >= unit ? (task.begin - task.end) % unit : 0;
+    const Position count = std::min(task.end - at, excess != 0 ? -excess : block_slots);
+    const Positions positions = consecutive(at, count);
+    Workspace workspace(resources_.threads, count > 1 ? task.allowance : Workspace::kUnlimited);
+    try {
+      if (mode_ == Mode::kNative) {
+        task.blocks.push_back(evaluate(plan_, positions, workspace));
+      } else {
+        task.prepared = Prepared(plan_, positions, workspace);
+      }
+    } catch (const Overdrawn&) {
+      block_slots = std::max<Position>(1, count / 8);
+      continue;
+    }
+    at += count;
+    task.cost.held_bytes += workspace.live_bytes();
+    task.cost.peak_bytes = std::max(task.cost.peak_bytes, workspace.peak_bytes() / count);
+    if (mode_ != Mode::kNative) break;
+  }
+  return at;
+}
+
+void TaskWindow::run_native_phase(const TaskPtr& task) {
+  const StopScope scope(&task->cancelled);
+  const Nanoseconds start = wall_time();
+  Position end = task->end;
+  ++resources_.threads->busy;
+  try {
+    end = make_native_blocks(*task);
+  } catch (...) {
+    task->fatal = std::current_exception();
+  }
+  --resources_.threads->busy;
+  task->cost.slots = end - task->begin;
+  task->cost.time = wall_time() - start;
+
+  const Lock lock(mutex_);
+  --on_pool_;
+  task->end = end;
+  task->phase = mode_ == Mode::kNative ? Task::Phase::kDone : Task::Phase::kPrepared;
+  if (mode_ == Mode::kCrew) {
+    task->memory.resize(std::max(task->memory.bytes(), task->cost.held_bytes));
+  } else {
+    task->memory.resize(task->cost.held_bytes);
+    if (!task->fatal) task_sizer_.record(task->cost);
+  }
+  announce();
+}
+
+// The crew's side.
+
+void TaskWindow::run_user_phase(Task& task) const {
+  const StopScope scope(&task.cancelled);
+  const Nanoseconds start = wall_time();
+  const size_t count = task.end - task.begin;
+  try {
+    Workspace workspace(resources_.threads);
+    const CallOrder order = settings_.user_threads == 1 ? CallOrder::kExact : CallOrder::kLoose;
+    const Block& block = task.blocks.emplace_back(
+        evaluate(plan_, consecutive(task.begin, count), workspace, order, &task.prepared));
+    task.cost.peak_bytes += workspace.peak_bytes() / count;
+    task.cost.held_bytes =
+        workspace.live_bytes() + (block.values ? foreign_bytes(*block.values) : 0);
+  } catch (const std::exception&) {
+    task.fatal = std::current_exception();
+  }
+  task.prepared = {};
+  task.cost.slots = count;
+  task.cost.time = std::max(task.cost.time, wall_time() - start);
+}
+
+void TaskWindow::serve_as_crew(size_t member) {
+  Lock lock(mutex_);
+  pthread_getcpuclockid(pthread_self(), &crew_clocks_.emplace_back());
+  while (true) {
+    wait_idly(lock, crew_needed_,
+              [&] { return closed_ || (member < crew_sizer_.size() && next_to_call()); });
+    if (closed_) return;
+    TaskPtr task = next_to_call();
+    task->phase = Task::Phase::kCalling;
+    ++calling_;
+    crew_sizer_.task_started(wall_time());
+    lock.unlock();
+    const Nanoseconds cpu_start = thread_cpu_time();
+    if (!task->fatal) run_user_phase(*task);
+    const Nanoseconds cpu_time = thread_cpu_time() - cpu_start;
+    host().poll();
+    lock.lock();
+    --calling_;
+    crew_sizer_.task_finished(wall_time(), task->cost.slots, cpu_time);
+    if (!task->fatal) task_sizer_.record(task->cost);
+    task->memory.resize(task->cost.held_bytes);
+    task->phase = Task::Phase::kDone;
+    task = nullptr;
+    announce();
+  }
+}
+
+// The consumer's side.
+
+void TaskWindow::hire(Lock& lock) {
+  while (mode_ == Mode::kCrew && hired_ < crew_sizer_.size()) {
+    const size_t member = hired_;
+    lock.unlock();
+    // Programs written for Grain read their thread's number from this name.
+    host().spawn(concat("grain-prefetch_", member),
+                 [self = shared_from_this(), member] { self->serve_as_crew(member); });
+    lock.lock();
+    ++hired_;
+  }
+}
+
+Nanoseconds TaskWindow::crew_cpu_time() const {
+  Nanoseconds total = 0;
+  for (const clockid_t clock : crew_clocks_) total += read_clock(clock);
+  return total;
+}
+
+void TaskWindow::await_front(Lock& lock) {
+  // Idle workers followed by a starved consumer mean that it takes its elements in bursts.
+  if (std::exchange(had_time_to_spare_, false)) {
+    extra_depth_ = std::min(extra_depth_ + depth() / 2, 8 * (depth() - extra_depth_));
+    launch();
+  }
+  crew_sizer_.consumer_starved();
+  for (Nanoseconds cpu_before = -1; !front_is_ready();) {
+    hire(lock);
+    wait_briefly(lock, front_ready_, [this] { return front_is_ready(); });
+    if (mode_ != Mode::kCrew || front_is_ready()) continue;
+    const Nanoseconds cpu = crew_cpu_time();
+    if (cpu_before >= 0 && cpu - cpu_before < 2 * kMillisecond && calling_ >= crew_sizer_.size()) {
+      crew_sizer_.all_asleep();
+      announce();
+    }
+    cpu_before = cpu;
+  }
+}
+
+void TaskWindow::start() {
+  Lock lock(mutex_);
+  started_ = true;
+  launch();
+  hire(lock);
+}
+
+void TaskWindow::refill_current() {
+  current_ = nullptr;
+  Lock lock(mutex_);
+  if (idle_since_ != 0 && wall_time() - idle_since_ > 5 * kMillisecond) had_time_to_spare_ = true;
+  idle_since_ = 0;
+  started_ = true;
+  launch();
+  hire(lock);
+  if (!front_is_ready()) await_front(lock);
+  current_ = std::move(tasks_.front());
+  tasks_.pop_front();
+  front_ = current_->end;
+  launch();
+}
+
+Block TaskWindow::take(size_t wanted) {
+  if (!current_) refill_current();
+  Task& task = *current_;
+  if (task.fatal) std::rethrow_exception(task.fatal);
+  Block block;
+  if (on_demand()) {
+    const size_t count = std::min<size_t>(wanted, task.end - task.begin);
+    Workspace workspace(resources_.threads);
+    block = evaluate(plan_, consecutive(task.begin, count), workspace, CallOrder::kExact,
+                     &task.prepared);
+  } else {
+    block = std::move(task.blocks.front());
+    task.blocks.pop_front();
+  }
+  task.begin += static_cast<Position>(block.size());
+  if (task.begin == task.end) current_ = nullptr;
+  return block;
+}
+
+void TaskWindow::seek(Position position) {
+  current_ = nullptr;
+  std::deque<TaskPtr> abandoned;
+  const Lock lock(mutex_);
+  abandoned.swap(tasks_);
+  for (const TaskPtr& task : abandoned) task->cancelled = true;
+  front_ = unit_origin_ = position;
+  started_ = had_time_to_spare_ = false;
+}
+
+void TaskWindow::close() {
+  seek(length_);
+  const Lock lock(mutex_);
+  closed_ = true;
+  crew_needed_.notify_all();
+}
+
+}  // namespace headrace

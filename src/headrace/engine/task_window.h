@@ -1,0 +1,120 @@
+#pragma once
+
+#include <condition_variable>
+#include <ctime>
+#include <deque>
+#include <mutex>
+
+#include "headrace/engine/budget.h"
+#include "headrace/engine/crew_sizer.h"
+#include "headrace/engine/evaluate.h"
+#include "headrace/engine/task_sizer.h"
+
+namespace headrace {
+
+struct ReadSettings {
+  // The most threads in the user's code, and the most elements that it runs ahead. With a zero in
+  // either, it runs only on demand, on the consumer's thread. Native stages ignore both.
+  size_t user_threads = 16;
+  size_t user_buffer = 500;
+  // The size of the batches that will be made of the elements, so that they need no copying.
+  size_t unit = 1;
+  // For tests: if set, every block has this many slots.
+  size_t fixed_block_slots = 0;
+};
+
+// Makes the slots of a plan ahead of one consumer, in tasks that run anywhere and are delivered in
+// order. A task first runs the plan's native beginnings on the pool; then, if there is more, the
+// rest on one of this window's own threads of the host, its crew.
+class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
+ public:
+  TaskWindow(NodePtr plan, Position length, const ReadSettings& settings, Resources resources);
+
+  // Whether take() itself runs the user's code.
+  bool on_demand() const { return mode_ == Mode::kOnDemand; }
+
+  void start();
+
+  // The next slots, of which there must be some; on demand, at most `wanted`.
+  Block take(size_t wanted);
+
+  // Abandons what was made ahead, and goes on from `position` when next asked.
+  void seek(Position position);
+
+  // Waits for nothing: running tasks are told to stop, and the crew leaves.
+  void close();
+
+ private:
+  enum class Mode { kNative, kCrew, kOnDemand };
+
+  struct Task {
+    enum class Phase { kPreparing, kPrepared, kCalling, kDone };
+
+    explicit Task(std::shared_ptr<Budget> budget) : memory(std::move(budget)) {}
+
+    // Guarded by the window's mutex.
+    Phase phase = Phase::kPreparing;
+    Position begin = 0;
+    Position end = 0;  // Moves closer if the slots turn out far larger than expected.
+    Reservation memory;
+    std::atomic<bool> cancelled{false};
+
+    // These belong to whichever thread the phase gives the task to.
+    size_t block_slots = 1;
+    size_t allowance = 0;
+    Cost cost;
+    Prepared prepared;
+    std::deque<Block> blocks;
+    std::exception_ptr fatal;
+  };
+
+  using TaskPtr = std::shared_ptr<Task>;
+  using Lock = std::unique_lock<std::mutex>;
+
+  // These need the mutex.
+  size_t depth() const;
+  TaskSize next_task_size() const;
+  void launch();
+  void launch_task(std::deque<TaskPtr>::iterator place, Position begin, Position end,
+                   const TaskSize& size);
+  bool front_is_ready() const;
+  TaskPtr next_to_call() const;
+  void announce();
+  void hire(Lock& lock);
+  void await_front(Lock& lock);
+  Nanoseconds crew_cpu_time() const;
+
+  Position make_native_blocks(Task& task) const;
+  void run_native_phase(const TaskPtr& task);
+  void run_user_phase(Task& task) const;
+  void serve_as_crew(size_t member);
+  void refill_current();
+
+  const NodePtr plan_;
+  const Position length_;
+  const ReadSettings settings_;
+  const Resources resources_;
+  const Mode mode_;
+
+  std::mutex mutex_;
+  std::condition_variable front_ready_;
+  std::condition_variable crew_needed_;
+  std::deque<TaskPtr> tasks_;  // By position, with holes where a task ended early.
+  Position front_ = 0;         // The first position that the consumer has no task for.
+  Position unit_origin_ = 0;
+  bool started_ = false;
+  bool closed_ = false;
+  size_t on_pool_ = 0;
+  size_t extra_depth_ = 0;
+  Nanoseconds idle_since_ = 0;
+  bool had_time_to_spare_ = false;
+  TaskSizer task_sizer_;
+  CrewSizer crew_sizer_;
+  size_t hired_ = 0;
+  size_t calling_ = 0;
+  std::vector<clockid_t> crew_clocks_;
+
+  TaskPtr current_;  // The consumer's own.
+};
+
+}  // namespace headrace

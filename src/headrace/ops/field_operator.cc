@@ -1,0 +1,129 @@
+#include "headrace/ops/field_operator.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace::ops {
+namespace {
+
+std::vector<std::string> parse_keys(const Json* list) {
+  std::vector<std::string> keys;
+  if (list == nullptr || list->is_null()) return keys;
+  for (const Json& key : list->as_list()) keys.push_back(key.as_string());
+  return keys;
+}
+
+std::string label(std::string_view kind, const Fields& fields) {
+  const auto join = [](const std::vector<std::string>& keys) {
+    std::string text;
+    for (const std::string& key : keys) text += (text.empty() ? "" : ", ") + key;
+    return text;
+  };
+  return concat(kind, "(", join(fields.from), fields.in_place() ? "" : " -> " + join(fields.to),
+                ")");
+}
+
+}  // namespace
+
+Fields::Fields(const Json& arguments)
+    : from(parse_keys(arguments.find("field"))), to(parse_keys(arguments.find("to"))) {
+  if (to.empty()) {
+    to = from;
+  } else if (to.size() != std::max<size_t>(1, from.size())) {
+    fail(ErrorKind::kValue, "`to` must have one key for each field");
+  }
+  if (std::set(to.begin(), to.end()).size() != to.size()) {
+    fail(ErrorKind::kValue, "two results cannot be stored under one key");
+  }
+}
+
+FieldOperator::FieldOperator(std::string_view kind, Fields fields)
+    : ElementStage(label(kind, fields)), fields_(std::move(fields)) {}
+
+Block FieldOperator::apply(const ColumnPtr& input, PositionSpan /*positions*/,
+                           Workspace& workspace) const {
+  if (fields_.from.empty()) {
+    expect_array(*input);
+    ColumnPtr values = transform(input, workspace);
+    if (fields_.to.empty()) return {std::move(values), {}};
+    const auto wrapped = std::make_shared<DictColumn>(input->rows);
+    wrapped->set(fields_.to[0], std::move(values));
+    return {wrapped, {}};
+  }
+  const DictColumn& dict = expect_dict(*input);
+  const auto output = std::make_shared<DictColumn>(dict);
+  for (size_t i = 0; i < fields_.from.size(); ++i)
+    output->set(fields_.to[i], transform_field(dict, i, workspace));
+  return {output, {}};
+}
+
+ColumnPtr FieldOperator::transform_field(const DictColumn& input, size_t index,
+                                         Workspace& workspace) const {
+  const std::string& key = fields_.from[index];
+  const ColumnPtr& values = input.at(key);
+  try {
+    const BufferPtr& source = expect_array(*values).lendable;
+    const ColumnPtr result = transform(values, workspace);
+    // Two fields must not be lent the same memory to write on.
+    const bool aliased =
+        !fields_.in_place() && source && result->as<ArrayColumn>()->lendable == source;
+    return aliased ? compact(result, workspace) : result;
+  } catch (const DataError& error) {
+    fail_data("field ", quote(key), ": ", error.cause());
+  } catch (const Error& error) {
+    fail(error.kind(), "field ", quote(key), ": ", error.what());
+  }
+}
+
+ElementStagePtr FieldOperator::narrowed(NeededFields& needed) const {
+  if (fields_.from.empty()) needed.reset();
+  if (!needed) return nullptr;
+  for (const std::string& key : fields_.to) needed->erase(key);
+  needed->insert(fields_.from.begin(), fields_.from.end());
+  return nullptr;
+}
+
+Shape parse_shape(const Json& list) {
+  constexpr size_t kHighestRank = 30;  // With axes for batches, still within every NumPy's limit.
+  Shape shape;
+  for (const Json& dimension : list.as_list()) shape.push_back(dimension.as_int());
+  if (std::ranges::count(shape, kFreeDimension) > 1 ||
+      std::ranges::any_of(shape, [](int64_t dimension) { return dimension < kFreeDimension; })) {
+    fail(ErrorKind::kValue,
+         "a shape may leave one dimension free, and the others cannot be negative: ",
+         describe_shape(shape));
+  }
+  if (shape.size() > kHighestRank)
+    fail(ErrorKind::kValue, "a shape is limited to ", kHighestRank, " dimensions");
+  return shape;
+}
+
+Form result_form(const ArrayColumn& input, size_t rank) {
+  const bool was_scalar = input.form == Form::kScalar || input.form == Form::kHostScalar;
+  return was_scalar && rank == 0 ? Form::kScalar : Form::kArray;
+}
+
+ColumnPtr reshaped(const ColumnPtr& input, RowShapes shapes) {
+  const ArrayColumn& array = *input->as<ArrayColumn>();
+  const Form form = array.form == Form::kTextArray ? array.form : result_form(array, shapes.rank());
+  const auto view = std::make_shared<ArrayColumn>(array.dtype, form, std::move(shapes));
+  view->data = array.data;
+  view->starts = array.starts;
+  view->lendable = array.lendable;
+  view->owners.push_back(input);
+  return view;
+}
+
+ColumnPtr map_items(const ArrayColumn& input, DType dtype, Workspace& workspace,
+                    FunctionRef<void(const char*, char*, size_t)> map) {
+  ArrayBuilder output(dtype, result_form(input, input.shapes.rank()), input.shapes, workspace);
+  workspace.parallel_for(input.rows, output.bytes(), [&](size_t begin, size_t end) {
+    if (input.dense())
+      return map(input.row(begin), output.row(begin), (end - begin) * input.shapes.items(0));
+    for (size_t row = begin; row < end; ++row)
+      map(input.row(row), output.row(row), input.shapes.items(row));
+  });
+  return output.finish();
+}
+
+}  // namespace headrace::ops

@@ -1,0 +1,75 @@
+#include <map>
+
+#include "headrace/ops/factories.h"
+
+namespace headrace::ops {
+namespace {
+
+class Select final : public ElementStage {
+ public:
+  explicit Select(const Json& arguments) : ElementStage("Select") {
+    for (const Json& key : arguments.at("keys").as_list()) {
+      meter().detail += (keys_.empty() ? "" : ", ") + key.as_string();
+      keys_.push_back(key.as_string());
+    }
+  }
+
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& /*workspace*/) const override {
+    const DictColumn& dict = expect_dict(*input);
+    const auto output = std::make_shared<DictColumn>(dict.rows);
+    for (const std::string& key : keys_) output->set(key, dict.at(key));
+    return {output, {}};
+  }
+
+  ElementStagePtr narrowed(NeededFields& needed) const override {
+    needed.emplace(keys_.begin(), keys_.end());
+    return nullptr;
+  }
+
+ private:
+  std::vector<std::string> keys_;
+};
+
+class Rename final : public ElementStage {
+ public:
+  explicit Rename(const Json& arguments) : ElementStage("Rename") {
+    for (const auto& [from, to] : arguments.at("mapping").as_dict()) {
+      meter().detail += concat(mapping_.empty() ? "" : ", ", from, " -> ", to.as_string());
+      mapping_[from] = to.as_string();
+    }
+  }
+
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& /*workspace*/) const override {
+    const DictColumn& dict = expect_dict(*input);
+    for (const auto& entry : mapping_) dict.at(entry.first);
+    const auto output = std::make_shared<DictColumn>(dict.rows);
+    for (const DictColumn::Field& field : dict.fields) {
+      const auto renamed = mapping_.find(field.key);
+      const std::string& key = renamed == mapping_.end() ? field.key : renamed->second;
+      if (output->find(key) != nullptr)
+        fail(ErrorKind::kValue, "renaming would give two fields the key ", quote(key));
+      output->fields.push_back({key, field.values});
+    }
+    return {output, {}};
+  }
+
+  // The new keys are asked of the input too, so that a clash with one of its own is still noticed.
+  ElementStagePtr narrowed(NeededFields& needed) const override {
+    if (!needed) return nullptr;
+    for (const auto& [from, to] : mapping_) needed->insert({from, to});
+    return nullptr;
+  }
+
+ private:
+  std::map<std::string, std::string> mapping_;
+};
+
+}  // namespace
+
+ElementStagePtr make_select(const Json& arguments) { return std::make_shared<Select>(arguments); }
+
+ElementStagePtr make_rename(const Json& arguments) { return std::make_shared<Rename>(arguments); }
+
+}  // namespace headrace::ops

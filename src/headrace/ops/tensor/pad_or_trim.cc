@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "headrace/base/bytes.h"
+#include "headrace/data/convert.h"
+#include "headrace/ops/factories.h"
+#include "headrace/ops/field_operator.h"
+
+namespace headrace::ops {
+namespace {
+
+// One item of `dtype`. An integer type must hold the value exactly.
+template <class Number>
+std::string number_as_item(Number value, DType dtype) {
+  const DType own = std::is_integral_v<Number> ? DType::kInt64 : DType::kFloat64;
+  std::string item(item_size(dtype), '\0');
+  converter(own, dtype)(reinterpret_cast<const char*>(&value), item.data(), 1);
+  Number back{};
+  converter(dtype, own)(item.data(), reinterpret_cast<char*>(&back), 1);
+  if (!is_float(dtype) && (back != value || (value < 0 && !is_signed(dtype)))) {
+    fail(ErrorKind::kValue, "the padding value ", Json(value).describe(), " does not fit in ",
+         dtype_name(dtype));
+  }
+  return item;
+}
+
+class PadOrTrim final : public FieldOperator {
+ public:
+  explicit PadOrTrim(const Json& arguments)
+      : FieldOperator("PadOrTrim", Fields(arguments)),
+        length_(arguments.at("length").as_int()),
+        axis_(arguments.at("axis").as_int()),
+        value_(std::make_shared<Json>(arguments.at("value"))) {
+    if (length_ < 0) fail(ErrorKind::kValue, "length cannot be negative");
+  }
+
+ private:
+  ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const override {
+    const ArrayColumn& input = *values->as<ArrayColumn>();
+    const auto rank = static_cast<int64_t>(input.shapes.rank());
+    if (axis_ < -rank || axis_ >= rank)
+      fail(ErrorKind::kValue, describe(input), " has no axis ", axis_);
+    const size_t axis = axis_ < 0 ? axis_ + rank : axis_;
+    const auto set_length = [&](ShapeView from, Shape& to) {
+      to.assign(from.begin(), from.end());
+      to[axis] = length_;
+    };
+    ArrayBuilder output(input.dtype, input.form, input.shapes.map(set_length), workspace);
+    const std::string item = padding_item(input.dtype);
+    workspace.parallel_for(input.rows, output.bytes(), [&](size_t begin, size_t end) {
+      for (size_t row = begin; row < end; ++row) {
+        const ShapeView shape = input.shapes[row];
+        const size_t step = item_count(shape.subspan(axis + 1)) * item.size();
+        const size_t kept = std::min(shape[axis], length_) * step;
+        const size_t runs = length_ * step == 0 ? 0 : item_count(shape.first(axis));
+        char* to = output.row(row);
+        for (size_t run = 0; run < runs; ++run) {
+          to = copy_bytes(to, {input.row(row) + run * shape[axis] * step, kept});
+          to = fill(to, length_ * step - kept, item);
+        }
+      }
+    });
+    if (is_string(input.dtype)) output.column().owners = {values, value_};
+    return output.finish();
+  }
+
+  static char* fill(char* to, size_t bytes, std::string_view item) {
+    if (bytes == 0) return to;
+    copy_bytes(to, item);
+    for (size_t done = item.size(); done < bytes; done *= 2) {
+      copy_bytes(to + done, {to, std::min(done, bytes - done)});
+    }
+    return to + bytes;
+  }
+
+  std::string padding_item(DType dtype) const {
+    if (!is_string(dtype)) {
+      const auto* integer = std::get_if<int64_t>(&value_->value());
+      return integer != nullptr ? number_as_item(*integer, dtype)
+                                : number_as_item(value_->as_number(), dtype);
+    }
+    std::string item;
+    append_fixed(item,
+                 *value_ == Json(0) ? std::string_view("") : std::string_view(value_->as_string()));
+    return item;
+  }
+
+  const int64_t length_;
+  const int64_t axis_;
+  const std::shared_ptr<const Json> value_;
+};
+
+}  // namespace
+
+ElementStagePtr make_pad_or_trim(const Json& arguments) {
+  return std::make_shared<PadOrTrim>(arguments);
+}
+
+}  // namespace headrace::ops

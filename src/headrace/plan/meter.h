@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "headrace/base/clock.h"
+
+namespace headrace {
+
+// Where a stage can run, in order of rising demands.
+enum class Venue : uint8_t {
+  kNative,  // Anywhere, any number of times.
+  kHost,    // On a thread of the host, since it touches the host's objects.
+  kUser,    // There too, and it runs the user's code: once for each element, and in order.
+};
+
+// A stage's name and counters.
+struct Meter {
+  Meter(std::string stage_name, Venue stage_venue)
+      : name(std::move(stage_name)), venue(stage_venue) {}
+
+  void count(uint64_t made, uint64_t made_bytes, uint64_t skipped) {
+    elements.fetch_add(made, std::memory_order_relaxed);
+    bytes.fetch_add(made_bytes, std::memory_order_relaxed);
+    if (skipped > 0) skips.fetch_add(skipped, std::memory_order_relaxed);
+  }
+
+  const std::string name;
+  const Venue venue;
+  std::string detail;  // For explain(); set before the stage runs.
+  std::atomic<uint64_t> elements{0};
+  std::atomic<uint64_t> bytes{0};
+  std::atomic<uint64_t> skips{0};
+  std::atomic<Nanoseconds> cpu_time{0};
+  std::atomic<bool> slow{true};  // Whether its last run took more than a moment.
+};
+
+using MeterPtr = std::shared_ptr<Meter>;
+
+// Adds the CPU time of its scope to a meter, `weight` times. For a stage that is not slow, the
+// cheaper wall clock stands in.
+class MeterTimer {
+ public:
+  explicit MeterTimer(Meter& meter, int weight = 1)
+      : meter_(meter),
+        weight_(weight),
+        precise_(meter.slow.load(std::memory_order_relaxed)),
+        wall_start_(wall_time()),
+        cpu_start_(precise_ ? thread_cpu_time() : 0) {}
+
+  ~MeterTimer() {
+    constexpr Nanoseconds kMoment = 25 * kMicrosecond;
+    const Nanoseconds wall = wall_time() - wall_start_;
+    // A long pause in a quick stage is a wait, not work.
+    const Nanoseconds cpu = precise_ ? thread_cpu_time() - cpu_start_ : std::min(wall, 4 * kMoment);
+    meter_.cpu_time.fetch_add(cpu * weight_, std::memory_order_relaxed);
+    if ((wall > kMoment) != precise_) meter_.slow.store(!precise_, std::memory_order_relaxed);
+  }
+
+  MeterTimer(const MeterTimer&) = delete;
+  MeterTimer& operator=(const MeterTimer&) = delete;
+
+ private:
+  Meter& meter_;
+  const int weight_;
+  const bool precise_;
+  const Nanoseconds wall_start_;
+  const Nanoseconds cpu_start_;
+};
+
+// The tree of a pipeline's meters, from its last stage back to its sources.
+struct Outline {
+  MeterPtr meter;
+  std::vector<std::shared_ptr<const Outline>> parents;
+};
+
+using OutlinePtr = std::shared_ptr<const Outline>;
+
+// Puts a chain of stages, given first to last, after `parents`.
+OutlinePtr extend_outline(std::vector<OutlinePtr> parents, const std::vector<MeterPtr>& meters);
+
+}  // namespace headrace

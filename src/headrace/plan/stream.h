@@ -1,0 +1,122 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "headrace/base/json.h"
+#include "headrace/data/block.h"
+#include "headrace/plan/meter.h"
+
+namespace headrace {
+
+// What a stream's state was after each slot of one block. A trail never changes, and holds on to
+// the parts of its parents' trails that it needs, however old. So a state can be asked for at any
+// slot, on any thread, however far the stream has run ahead; and it costs next to nothing until it
+// is asked for.
+class Trail {
+ public:
+  virtual ~Trail() = default;
+  virtual Json state_after(size_t slot) const = 0;
+  virtual Origin origin(size_t /*slot*/) const { return {}; }
+};
+
+using TrailPtr = std::shared_ptr<const Trail>;
+
+// A state that has not been spelled out yet.
+struct Checkpoint {
+  Json state() const { return trail->state_after(slot); }
+  Origin origin() const { return trail->origin(slot); }
+
+  TrailPtr trail;
+  size_t slot = 0;
+};
+
+// A block with its trail. An empty block is the end of the stream, and needs none.
+struct Parcel {
+  Block block;
+  TrailPtr trail;
+};
+
+// A stage that makes its elements in order and carries state. For one thread at a time. Once next()
+// or restore() has thrown, only restore() may follow.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // A stream that is on_demand() makes at most `wanted` slots. Others hand over what they have.
+  virtual Parcel next(size_t wanted) = 0;
+
+  // The state after all that next() has returned.
+  virtual Checkpoint checkpoint() = 0;
+
+  // Takes a state in Grain's shape. Throws a ValueError or IndexError if it is none of this
+  // stream's.
+  virtual void restore(const Json& state) = 0;
+
+  // Begins any reading ahead, rather than at the first next().
+  virtual void start() = 0;
+
+  // The most that this stream or any before it demands of the thread that calls next().
+  Venue venue() const { return venue_; }
+  bool on_demand() const { return venue_ == Venue::kUser; }
+
+  const OutlinePtr& outline() const { return outline_; }
+
+ protected:
+  Stream(Venue venue, OutlinePtr outline) : venue_(venue), outline_(std::move(outline)) {}
+
+  // A stream that adds the stages of `meters` to `parent`.
+  Stream(const Stream& parent, const std::vector<MeterPtr>& meters);
+
+ private:
+  Venue venue_;
+  OutlinePtr outline_;
+};
+
+using StreamPtr = std::shared_ptr<Stream>;
+
+// Reads a stream slot by slot, and knows the state at each.
+class Cursor {
+ public:
+  explicit Cursor(StreamPtr stream) : stream_(std::move(stream)) {}
+
+  // Fetches a parcel if the last is used up. False at the end of the stream.
+  bool fill(size_t wanted);
+
+  const Block& block() const { return parcel_.block; }
+  size_t slot() const { return slot_; }
+  size_t available() const { return size_ - slot_; }
+
+  // The state once the slot under the cursor is taken.
+  Checkpoint here() const { return {parcel_.trail, slot_}; }
+
+  // The block is let go of as soon as it is used up.
+  void advance(size_t count);
+
+  // The state after the slots passed so far.
+  Checkpoint checkpoint();
+
+  void restore(const Json& state);
+  Stream& stream() const { return *stream_; }
+
+ private:
+  StreamPtr stream_;
+  Parcel parcel_;
+  size_t size_ = 0;
+  size_t slot_ = 0;
+  Checkpoint before_parcel_;  // Empty if the stream has to be asked.
+};
+
+// Throws a ValueError unless `state` is a dict with just these keys.
+void expect_state_keys(const Json& state, std::initializer_list<std::string_view> keys,
+                       std::string_view stage);
+
+// An integer of `state`, or a ValueError that names the key.
+int64_t state_integer(const Json& state, std::string_view key);
+
+// The same, for one that cannot be negative.
+int64_t state_count(const Json& state, std::string_view key);
+
+}  // namespace headrace

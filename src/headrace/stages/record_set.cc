@@ -1,0 +1,192 @@
+#include "headrace/stages/record_set.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <numeric>
+
+#include "headrace/base/fork.h"
+#include "headrace/base/host.h"
+#include "headrace/formats/array_record_reader.h"
+#include "headrace/formats/tfrecord_reader.h"
+#include "headrace/io/local_file.h"
+
+namespace headrace {
+namespace {
+
+std::function<RecordFilePtr(FilePtr)> opener(RecordFormat format) {
+  if (format == RecordFormat::kTfRecord) {
+    return [cache = tfrecord::IndexCache()](FilePtr file) {
+      return open_tfrecord(std::move(file), cache);
+    };
+  }
+  return [limits = Limits()](FilePtr file) {
+    return std::make_shared<ArrayRecordFile>(std::move(file), limits);
+  };
+}
+
+// The indices of `keys` by ascending key. Shuffled keys are spread evenly, so dealing them into
+// buckets all but sorts them.
+std::vector<size_t> ascending_order(const std::vector<int64_t>& keys) {
+  std::vector<size_t> order(keys.size());
+  if (std::is_sorted(keys.begin(), keys.end())) {
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
+  const auto [lowest, highest] = std::ranges::minmax(keys);
+  const auto spread = static_cast<uint64_t>(highest - lowest);
+  const auto shift = std::bit_width(spread / (2 * keys.size()));
+  const auto bucket = [base = lowest, shift](int64_t key) {
+    return static_cast<size_t>(key - base) >> shift;
+  };
+  std::vector<size_t> ends(bucket(highest) + 2);
+  for (const int64_t key : keys) ++ends[bucket(key) + 1];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  for (size_t i = 0; i < keys.size(); ++i) order[ends[bucket(keys[i])]++] = i;
+  const auto by_key = [&](size_t left, size_t right) { return keys[left] < keys[right]; };
+  for (auto at = order.begin() + 1; at < order.end(); ++at) {
+    if (!by_key(*at, *(at - 1))) continue;
+    const size_t crowded = bucket(keys[*at]);
+    const auto begin = order.begin() + static_cast<ptrdiff_t>(crowded == 0 ? 0 : ends[crowded - 1]);
+    const auto end = order.begin() + static_cast<ptrdiff_t>(ends[crowded]);
+    std::sort(begin, end, by_key);
+    at = end - 1;
+  }
+  return order;
+}
+
+// Rises whenever this thread has waited for storage.
+int64_t storage_waits() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_inblock + usage.ru_nvcsw;
+}
+
+}  // namespace
+
+// The sorted requests begin..end, which are all in one file.
+struct RecordSet::Run {
+  const RecordFile* file;
+  size_t begin;
+  size_t end;
+};
+
+struct RecordSet::ReadPlan {
+  std::vector<size_t> slots;     // By request.
+  std::vector<int64_t> numbers;  // By request, within its file.
+  std::vector<Run> runs;
+  size_t bytes = 0;
+};
+
+RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards)
+    : open_(opener(format)),
+      shards_(std::move(shards)),
+      files_(shards_.size()),
+      opened_(shards_.size()) {
+  const auto count_records = [this](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      Shard& shard = shards_[i];
+      if (shard.take) continue;
+      check_stop();
+      shard.total = file(i).count();
+      shard.take = std::max<int64_t>(0, *shard.total - shard.skip);
+    }
+  };
+  run_interruptibly([&] { Workspace().parallel_for(shards_.size(), SIZE_MAX, count_records); });
+  firsts_.push_back(0);
+  for (const Shard& shard : shards_) {
+    if (shard.skip < 0 || *shard.take < 0 ||
+        *shard.take > kInfinite - std::max(size(), shard.skip)) {
+      fail(ErrorKind::kValue, shard.path.name, ": cannot take ", *shard.take,
+           " records after skipping ", shard.skip);
+    }
+    firsts_.push_back(size() + *shard.take);
+  }
+}
+
+const RecordFile& RecordSet::file(size_t shard) const {
+  if (const RecordFile* opened = opened_[shard].load(std::memory_order_acquire)) return *opened;
+  const Shard& wanted = shards_[shard];
+  const RecordFilePtr file = open_(open_local_file(wanted.path));
+  if (wanted.total && wanted.total != file->count()) {
+    throw DataError(
+        concat("the file holds ", file->count(), " records, where it held ", *wanted.total),
+        wanted.path.name);
+  }
+  const std::lock_guard lock(leaf_mutex(this));
+  if (!files_[shard]) files_[shard] = file;
+  opened_[shard].store(files_[shard].get(), std::memory_order_release);
+  return *files_[shard];
+}
+
+size_t RecordSet::shard_of(int64_t record) const {
+  return std::upper_bound(firsts_.begin(), firsts_.end(), record) - firsts_.begin() - 1;
+}
+
+Origin RecordSet::origin(Position position) const {
+  const int64_t record = split_epoch(position, size()).offset;
+  const size_t shard = shard_of(record);
+  return {shards_[shard].path.name, record - firsts_[shard] + shards_[shard].skip, true, false};
+}
+
+RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
+  std::vector<int64_t> records(positions.size());
+  std::ranges::transform(positions, records.begin(),
+                         [this](Position at) { return split_epoch(at, size()).offset; });
+  ReadPlan plan{ascending_order(records), std::vector<int64_t>(records.size()), {}, 0};
+  for (size_t next = 0; next < records.size();) {
+    const size_t shard = shard_of(records[plan.slots[next]]);
+    Run run{&file(shard), next, next};
+    for (; run.end < records.size() && records[plan.slots[run.end]] < firsts_[shard + 1];
+         ++run.end) {
+      plan.numbers[run.end] = records[plan.slots[run.end]] - firsts_[shard] + shards_[shard].skip;
+    }
+    if (const int64_t last = plan.numbers[run.end - 1]; last >= run.file->count()) {
+      throw DataError(concat("the file holds only ", run.file->count(), " records"),
+                      shards_[shard].path.name, last);
+    }
+    plan.bytes += run.file->mean_record_bytes() * (run.end - run.begin);
+    plan.runs.push_back(run);
+    next = run.end;
+  }
+  return plan;
+}
+
+ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
+  const HostReleased released;
+  const size_t count = positions.size();
+  const ReadPlan plan = plan_reads(positions);
+  const RecordNumbers numbers = plan.numbers;
+
+  // One thread's reads wait in turn, so slow storage is first told of them all.
+  const int64_t waits_before = count > 1 ? storage_waits() : 0;
+  if (count > 1 && cold_) {
+    for (const Run& run : plan.runs)
+      run.file->will_read(numbers.subspan(run.begin, run.end - run.begin));
+  }
+
+  ArrayBuilder output(DType::kBytes, Form::kScalar, RowShapes(count, {}), workspace);
+  std::vector<std::string_view> sorted(count);
+  std::mutex owners_mutex;
+  workspace.parallel_for(count, plan.bytes, [&](size_t begin, size_t end) {
+    const size_t expected = plan.bytes / count * (end - begin);
+    Arena arena(workspace, end - begin == 1 ? 0 : expected + expected / 16);
+    for (const Run& run : plan.runs) {
+      const size_t first = std::max(begin, run.begin);
+      if (first >= std::min(end, run.end)) continue;
+      const size_t size = std::min(end, run.end) - first;
+      run.file->read(numbers.subspan(first, size), std::span(sorted).subspan(first, size), arena);
+    }
+    const std::lock_guard lock(owners_mutex);
+    arena.hand_over(output.column().owners);
+  });
+  auto* records = output.row_as<std::string_view>(0);
+  for (size_t i = 0; i < count; ++i) records[plan.slots[i]] = sorted[i];
+
+  if (count > 1 && cold_ != (storage_waits() != waits_before)) cold_ = !cold_;
+  return output.finish();
+}
+
+}  // namespace headrace

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "headrace/data/block.h"
+#include "headrace/formats/record_file.h"
+#include "headrace/io/file.h"
+#include "headrace/order/position.h"
+
+namespace headrace {
+
+enum class RecordFormat { kArrayRecord, kTfRecord };
+
+// Some or all of a file's records.
+struct Shard {
+  FilePath path;
+  int64_t skip = 0;
+  // Without it, all the rest. With it, the file is not opened until it is read.
+  std::optional<int64_t> take = std::nullopt;
+  // If set, a file with another number of records is refused.
+  std::optional<int64_t> total = std::nullopt;
+};
+
+// The records of several files, numbered through. Safe for any number of threads.
+class RecordSet {
+ public:
+  // Opens, in parallel, the shards whose size it has to find out.
+  RecordSet(RecordFormat format, std::vector<Shard> shards);
+
+  int64_t size() const { return firsts_.back(); }
+
+  // With `take` filled in, and `total` where it is known.
+  const std::vector<Shard>& shards() const { return shards_; }
+
+  // The records as a column of bytes. Positions wrap around. The reads are sorted and merged.
+  ColumnPtr read(PositionSpan positions, Workspace& workspace) const;
+
+  Origin origin(Position position) const;
+
+  const RecordFile& file(size_t shard) const;
+
+ private:
+  struct Run;
+  struct ReadPlan;
+
+  size_t shard_of(int64_t record) const;
+  ReadPlan plan_reads(PositionSpan positions) const;
+
+  std::function<RecordFilePtr(FilePtr)> open_;
+  std::vector<Shard> shards_;
+  std::vector<int64_t> firsts_;
+  mutable std::vector<RecordFilePtr> files_;
+  mutable std::vector<std::atomic<const RecordFile*>> opened_;
+  mutable std::atomic<bool> cold_{false};  // Whether the last read had to wait for storage.
+};
+
+}  // namespace headrace
