@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "headrace/base/settings.h"
 #include "headrace/data/convert.h"
 #include "headrace/ops/field_operator.h"
 
