@@ -85,6 +85,10 @@ void TaskWindow::launch_task(std::deque<TaskPtr>::iterator place, Position begin
   task->begin = begin;
   task->end = end;
   task->block_slots = size.block_slots;
+  if (mode_ == Mode::kNative && size.block_slots % settings_.unit == 0) {
+    const auto unit = static_cast<Position>(settings_.unit);
+    task->lead_slots = (unit - (begin - unit_origin_) % unit) % unit;
+  }
   task->allowance =
       size.bytes + std::min(size.bytes + kSurprise, resources_.memory->limit() / depth());
   task->memory.resize(size.bytes);
@@ -128,15 +132,11 @@ void TaskWindow::announce() {
 
 // Returns where it stopped, which is early if the task has used up its allowance of memory.
 Position TaskWindow::make_native_blocks(Task& task) const {
-  const auto unit =
-      static_cast<Position>(task.block_slots % settings_.unit == 0 ? settings_.unit : 1);
   auto block_slots = static_cast<Position>(task.block_slots);
   Position at = task.begin;
   while (at < task.end && task.cost.held_bytes <= task.allowance) {
-    // A task that begins in mid-batch evens that out in its first block.
-    const Position excess =
-        at == task.begin && block_slots >= unit ? (task.begin - task.end) % unit : 0;
-    const Position count = std::min(task.end - at, excess != 0 ? -excess : block_slots);
+    const Position lead = at == task.begin ? task.lead_slots : 0;
+    const Position count = std::min({task.end - at, block_slots, lead > 0 ? lead : block_slots});
     const Positions positions = consecutive(at, count);
     Workspace workspace(resources_.threads, count > 1 ? task.allowance : Workspace::kUnlimited);
     try {
@@ -228,6 +228,12 @@ void TaskWindow::serve_as_crew(size_t member) {
     if (!task->fatal) task_sizer_.record(task->cost);
     task->memory.resize(task->cost.held_bytes);
     task->phase = Task::Phase::kDone;
+    if (task->cancelled) {
+      // Its results go with it, and dropping the host's objects can run any of the host's code.
+      lock.unlock();
+      task = nullptr;
+      lock.lock();
+    }
     task = nullptr;
     announce();
   }

@@ -61,6 +61,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
 
     // These belong to whichever thread the phase gives the task to.
     size_t block_slots = 1;
+    Position lead_slots = 0;  // If it begins in mid-batch, its first block is the rest of that.
     size_t allowance = 0;
     Cost cost;
     Prepared prepared;
