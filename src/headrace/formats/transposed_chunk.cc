@@ -58,10 +58,13 @@ class Decoder {
     ByteReader transitions(transitions_, kSubject);
     const State* state = &states_[first_state_];
     size_t repeats = state->implicit ? 1 : 0;
-    // Bounds the steps that produce nothing, which rules out cycles of implicit states.
+    size_t implicit_run = 0;
+    // Bounds the steps that produce nothing.
     uint64_t steps_left = 16 * (header_.decoded_size + header_.records + transitions_.size() + 1);
     while (true) {
-      if (steps_left-- == 0) fail_malformed("its states run in a circle");
+      implicit_run = state->implicit ? implicit_run + 1 : 0;
+      if (implicit_run > states_.size()) fail_malformed("its states run in a circle");
+      if (steps_left-- == 0) fail_malformed("it takes far more steps than its records need");
       execute(*state);
       size_t next = state->successor;
       if (repeats == 0) {
