@@ -14,7 +14,7 @@
 namespace headrace {
 namespace {
 
-constexpr size_t kSmallestPooled = size_t{32} << 10;
+[[maybe_unused]] constexpr size_t kSmallestPooled = size_t{32} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 // Rounds up to one of eight sizes for each power of two, so that similar requests share buffers.

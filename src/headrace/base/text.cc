@@ -1,5 +1,6 @@
 #include "headrace/base/text.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -9,8 +10,11 @@ std::string quote(std::string_view bytes) {
   constexpr size_t kLongest = 200;
   constexpr std::string_view kHex = "0123456789abcdef";
   const bool is_text = is_utf8(bytes);
+  size_t shown = std::min(bytes.size(), kLongest);
+  // A cut within a character would leave a message that cannot be decoded.
+  while (is_text && shown < bytes.size() && (bytes[shown] & 0xc0) == 0x80) --shown;
   std::string text = "'";
-  for (const char letter : bytes.substr(0, kLongest)) {
+  for (const char letter : bytes.substr(0, shown)) {
     const auto code = static_cast<uint8_t>(letter);
     if (code < 0x20 || code == 0x7f || (code >= 0x80 && !is_text)) {
       text += {'\\', 'x', kHex[code >> 4], kHex[code & 15]};
