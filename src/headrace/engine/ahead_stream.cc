@@ -100,6 +100,7 @@ class AheadStream final : public Stream {
   }
 
   Checkpoint checkpoint() override { return delivered_; }
+  bool runs_ahead() const override { return true; }
 
   void restore(const Json& state) override {
     Channel& channel = *channel_;
@@ -136,6 +137,7 @@ class AheadStream final : public Stream {
 StreamPtr make_ahead_stream(StreamPtr parent, const Resources& resources) {
   if (parent->venue() != Venue::kNative)
     fail(ErrorKind::kValue, "only a native stream can run ahead");
+  if (parent->runs_ahead()) return parent;
   return std::make_shared<AheadStream>(std::move(parent), resources);
 }
 

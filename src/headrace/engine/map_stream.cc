@@ -102,6 +102,7 @@ class MapStream final : public Stream {
   }
 
   void start() override { window_->start(); }
+  bool runs_ahead() const override { return !on_demand(); }
 
  private:
   const NodePtr plan_;

@@ -115,7 +115,7 @@ void Builder::add_packed(std::string_view key, ListKind kind, std::string_view p
 
 void Builder::add_list(std::string_view key, ListKind kind, std::string_view list) {
   std::string feature;
-  append_delimited_field(feature, static_cast<uint64_t>(kind), list);
+  if (kind != ListKind::kAbsent) append_delimited_field(feature, static_cast<uint64_t>(kind), list);
   std::string entry;
   append_delimited_field(entry, 1, key);
   append_delimited_field(entry, 2, feature);

@@ -69,6 +69,8 @@ class Builder {
   void add(std::string_view key, std::span<const std::string_view> values);
   void add(std::string_view key, std::span<const float> values);
   void add(std::string_view key, std::span<const int64_t> values);
+  // No values, of no type.
+  void add_untyped(std::string_view key) { add_list(key, ListKind::kAbsent, {}); }
   std::string finish() const;
 
  private:

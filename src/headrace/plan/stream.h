@@ -58,6 +58,9 @@ class Stream {
   // Begins any reading ahead, rather than at the first next().
   virtual void start() = 0;
 
+  // Whether next() only hands over what other threads have made.
+  virtual bool runs_ahead() const { return false; }
+
   // The most that this stream or any before it demands of the thread that calls next().
   Venue venue() const { return venue_; }
   bool on_demand() const { return venue_ == Venue::kUser; }
