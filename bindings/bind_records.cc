@@ -1,0 +1,149 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include "bindings/handles.h"
+#include "bindings/import.h"
+#include "bindings/objects.h"
+#include "headrace/base/host.h"
+#include "headrace/data/convert.h"
+#include "headrace/formats/array_record_reader.h"
+#include "headrace/formats/array_record_writer.h"
+#include "headrace/formats/example.h"
+#include "headrace/formats/tfrecord_writer.h"
+#include "headrace/stages/record_set.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+using Records = Handle<std::shared_ptr<const RecordSet>>;
+using Writer = Handle<std::shared_ptr<RecordWriter>>;
+using Count = std::optional<int64_t>;
+
+// The name as given, the absolute path, and Shard's skip, take and total.
+using ShardRow = std::tuple<nb::bytes, nb::bytes, int64_t, Count, Count>;
+
+FilePath path_of(const nb::bytes& name) { return {std::string(text_of(name))}; }
+
+Records open_records(RecordFormat format, const std::vector<ShardRow>& rows) {
+  std::vector<Shard> shards;
+  shards.reserve(rows.size());
+  for (const auto& [name, absolute, skip, take, total] : rows) {
+    shards.push_back(
+        {{std::string(text_of(name)), std::string(text_of(absolute))}, skip, take, total});
+  }
+  return {std::make_shared<RecordSet>(format, std::move(shards))};
+}
+
+nb::object read_records(const Records& records, const Positions& positions) {
+  // Records are copied out a portion at a time, so that they are never all in memory twice.
+  constexpr size_t kPortion = 4096;
+  const StopScope shield(nullptr);
+  nb::object list = checked(PyList_New(0));
+  for (size_t begin = 0; begin < positions.size(); begin += kPortion) {
+    Workspace workspace;
+    const ColumnPtr column = records.pointer->read(
+        PositionSpan(positions).subspan(begin, std::min(kPortion, positions.size() - begin)),
+        workspace);
+    for (size_t row = 0; row < column->rows; ++row)
+      checked(PyList_Append(list.ptr(), export_row(*column, row).ptr()));
+    check_interrupt();
+  }
+  return list;
+}
+
+template <class T>
+void add_numbers(example::Builder& builder, std::string_view key, const ArrayColumn& array,
+                 DType stored) {
+  std::vector<T> values(array.shapes.items(0));
+  // A uint64 is stored by its bits, as TensorFlow Datasets does.
+  const DType given = array.dtype == DType::kUInt64 ? DType::kInt64 : array.dtype;
+  converter(given, stored)(array.row(0), reinterpret_cast<char*>(values.data()), values.size());
+  builder.add(key, std::span<const T>(values));
+}
+
+nb::object encode_example(const nb::dict& features) {
+  const DropsDiscarded drops;
+  example::Builder builder;
+  for (const auto& [name, value] : features) {
+    if (!PyUnicode_Check(name.ptr()))
+      fail(ErrorKind::kType, "the names of features must be strings");
+    const std::string_view key = text_of(name);
+    if ((PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())) && Py_SIZE(value.ptr()) == 0) {
+      builder.add_untyped(key);
+      continue;
+    }
+    ObjectBuilder single(1);
+    single.add_value(nb::borrow(value));
+    const ColumnPtr column = import_values(single.finish().values);
+    const auto* array = column->as<ArrayColumn>();
+    if (array == nullptr) {
+      fail(ErrorKind::kType, "feature ", quote(key),
+           " must be a string, a number of at most 64 bits, or a regular list or array of either");
+    }
+    if (is_string(array->dtype)) {
+      builder.add(key, array->strings(0));
+    } else if (is_float(array->dtype)) {
+      add_numbers<float>(builder, key, *array, DType::kFloat32);
+    } else {
+      add_numbers<int64_t>(builder, key, *array, DType::kInt64);
+    }
+  }
+  return make_bytes(builder.finish());
+}
+
+void bind_writers(nb::module_& module) {
+  nb::class_<Writer>(module, "Writer")
+      .def("write",
+           [](Writer& self, const nb::bytes& record) {
+             constexpr size_t kWorthReleasing = size_t{64} << 10;
+             const std::string_view bytes = text_of(record);
+             const HostReleased released(bytes.size() >= kWorthReleasing);
+             self.pointer->write(bytes);
+           })
+      .def("close",
+           [](Writer& self) {
+             const HostReleased released;
+             self.pointer->close();
+           })
+      .def("abandon", [](Writer& self) { self.pointer = nullptr; });
+  module.def("array_record_writer", [](const nb::bytes& path, const std::string& options) {
+    return Writer{make_array_record_writer(path_of(path), ArrayRecordOptions::parse(options))};
+  });
+  module.def("tfrecord_writer", [](const nb::bytes& path, const std::string& compression) {
+    std::optional<ZlibContainer> container;
+    if (!compression.empty())
+      container = compression == "gzip" ? ZlibContainer::kGzip : ZlibContainer::kZlib;
+    return Writer{make_tfrecord_writer(path_of(path), container)};
+  });
+  module.def("encode_example", encode_example);
+}
+
+}  // namespace
+
+void bind_records(nb::module_& module) {
+  nb::enum_<RecordFormat>(module, "RecordFormat")
+      .value("ARRAY_RECORD", RecordFormat::kArrayRecord)
+      .value("TFRECORD", RecordFormat::kTfRecord);
+  nb::class_<Records>(module, "Records")
+      .def("__len__", [](const Records& self) { return self.pointer->size(); })
+      .def("read", read_records)
+      .def("counts",
+           [](const Records& self) {
+             std::vector<std::pair<Count, Count>> counts;
+             for (const Shard& shard : self.pointer->shards())
+               counts.emplace_back(shard.take, shard.total);
+             return counts;
+           })
+      .def("writer_options", [](const Records& self) -> nb::object {
+        const auto& options =
+            dynamic_cast<const ArrayRecordFile&>(self.pointer->file(0)).writer_options();
+        return options ? make_message(*options) : nb::none();
+      });
+  module.def("open_records", open_records);
+  module.def("check_reader_options",
+             [](const std::string& options) { check_reader_options(options); });
+  bind_writers(module);
+}
+
+}  // namespace headrace::python

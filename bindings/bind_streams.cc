@@ -1,0 +1,122 @@
+#include "bindings/errors.h"
+#include "bindings/handles.h"
+#include "bindings/iterator_stream.h"
+#include "bindings/json.h"
+#include "bindings/objects.h"
+#include "bindings/step_stream.h"
+#include "headrace/engine/ahead_stream.h"
+#include "headrace/engine/iterator.h"
+#include "headrace/engine/map_stream.h"
+#include "headrace/stages/batch_stream.h"
+#include "headrace/stages/element_stream.h"
+
+namespace headrace::python {
+namespace {
+
+using StreamHandle = Handle<StreamPtr>;
+using OutlineHandle = Handle<OutlinePtr>;
+
+nb::object next_element(Iterator& iterator) {
+  const DropsDiscarded drops;
+  const std::optional<Element> element = iterator.next();
+  if (!element) throw nb::stop_iteration();
+  if (element->failure) raise_failure(*element->failure);
+  return element->column ? export_row(*element->column, element->row) : nb::none();
+}
+
+void bind_outline(nb::module_& module) {
+  const auto meter = [](const OutlineHandle& outline) -> const Meter& {
+    return *outline.pointer->meter;
+  };
+  nb::class_<OutlineHandle>(module, "Outline")
+      .def_prop_ro("name",
+                   [=](const OutlineHandle& self) { return make_message(meter(self).name); })
+      .def_prop_ro("detail",
+                   [=](const OutlineHandle& self) { return make_message(meter(self).detail); })
+      .def_prop_ro("runs_python",
+                   [=](const OutlineHandle& self) { return meter(self).venue == Venue::kUser; })
+      .def_prop_ro("elements",
+                   [=](const OutlineHandle& self) { return meter(self).elements.load(); })
+      .def_prop_ro("bytes", [=](const OutlineHandle& self) { return meter(self).bytes.load(); })
+      .def_prop_ro("skips", [=](const OutlineHandle& self) { return meter(self).skips.load(); })
+      .def_prop_ro("cpu_nanoseconds",
+                   [=](const OutlineHandle& self) { return meter(self).cpu_time.load(); })
+      .def_prop_ro("parents", [](const OutlineHandle& self) {
+        std::vector<OutlineHandle> parents;
+        for (const OutlinePtr& parent : self.pointer->parents) parents.push_back({parent});
+        return parents;
+      });
+}
+
+void bind_iterator(nb::module_& module) {
+  nb::class_<Iterator>(module, "Iterator", nb::is_weak_referenceable())
+      .def("__init__", [](Iterator* self,
+                          StreamHandle& stream) { new (self) Iterator(std::move(stream.pointer)); })
+      .def("next", next_element)
+      .def("state",
+           [](const Iterator& self) {
+             const DropsDiscarded drops;
+             return from_json(self.state());
+           })
+      .def(
+          "restore",
+          [](Iterator& self, nb::handle state) {
+            const DropsDiscarded drops;
+            self.restore(to_json(state));
+          },
+          nb::arg("state").none())
+      .def("start", &Iterator::start)
+      .def("close", &Iterator::close, nb::call_guard<DropsDiscarded>())
+      .def_prop_ro("outline", [](const Iterator& self) { return handle_of(self.outline()); })
+      .def_prop_ro("delivered", &Iterator::delivered)
+      .def_prop_ro("waited_nanoseconds", &Iterator::waited);
+}
+
+}  // namespace
+
+// A stream has one reader, so whatever is made from a handle empties it.
+void bind_streams(nb::module_& module) {
+  bind_outline(module);
+  nb::class_<StreamHandle>(module, "Stream")
+      .def_prop_ro("is_native",
+                   [](const StreamHandle& self) { return self.pointer->venue() == Venue::kNative; })
+      .def(
+          "then",
+          [](StreamHandle& self, const Handle<ElementStagePtr>& stage, const Resources& resources) {
+            return handle_of(
+                make_element_stream(std::move(self.pointer), stage.pointer, resources.threads));
+          })
+      .def("steps",
+           [](StreamHandle& self, const std::vector<Handle<Steps::value_type>>& steps, int64_t lane,
+              int64_t lanes) {
+             return handle_of(
+                 make_step_stream(std::move(self.pointer), pointers_of(steps), lane, lanes));
+           })
+      .def("batch",
+           [](StreamHandle& self, size_t size, bool drop_remainder,
+              const Handle<CollatorPtr>& collator, const Resources& resources) {
+             return handle_of(make_batch_stream(std::move(self.pointer), size, drop_remainder,
+                                                collator.pointer, resources.threads));
+           })
+      .def("ahead", [](StreamHandle& self, const Resources& resources) {
+        return handle_of(make_ahead_stream(std::move(self.pointer), resources));
+      });
+  module.def("map_stream", [](const Handle<NodePtr>& plan, Position length,
+                              const Resources& resources, bool keep_holes, size_t user_threads,
+                              size_t user_buffer, size_t unit, size_t fixed_block_slots) {
+    return handle_of(make_map_stream(plan.pointer, length,
+                                     {user_threads, user_buffer, unit, fixed_block_slots},
+                                     resources, keep_holes));
+  });
+  module.def("iterator_stream", [](std::string name, nb::handle next, nb::handle get_state,
+                                   nb::handle set_state, nb::handle start_prefetch,
+                                   bool keeps_history, const std::vector<OutlineHandle>& parents) {
+    IteratorMethods methods{WeakFunction(next), WeakFunction(get_state), WeakFunction(set_state),
+                            WeakFunction(start_prefetch)};
+    return handle_of(make_iterator_stream(std::move(name), std::move(methods), keeps_history,
+                                          pointers_of(parents)));
+  });
+  bind_iterator(module);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,88 @@
+#include "bindings/errors.h"
+
+#include "headrace/plan/run_stage.h"
+
+namespace headrace::python {
+namespace {
+
+PyObject* builtin_type(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kType: return PyExc_TypeError;
+    case ErrorKind::kKey: return PyExc_KeyError;
+    case ErrorKind::kIndex: return PyExc_IndexError;
+    case ErrorKind::kOverflow: return PyExc_OverflowError;
+    case ErrorKind::kRuntime: return PyExc_RuntimeError;
+    default: return PyExc_ValueError;
+  }
+}
+
+nb::object make_path(const std::string& path) {
+  if (path.empty()) return nb::none();
+  return checked(PyUnicode_DecodeFSDefaultAndSize(path.data(), std::ssize(path)));
+}
+
+// Rethrows any exception that is none of ours.
+nb::object to_python(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Raised& raised) {
+    return nb::borrow(raised.object.get());
+  } catch (const DataError& error) {
+    const nb::object record = error.record() ? integer(*error.record()) : nb::none();
+    return call(imported("headrace._errors", "DataError"),
+                {make_message(error.what()).ptr(), make_path(error.path()).ptr(), record.ptr()});
+  } catch (const SystemError& error) {
+    return call(imported("headrace._errors", "file_error"),
+                {integer(error.code()).ptr(), make_path(error.path()).ptr()});
+  } catch (const Error& error) {
+    return call(builtin_type(error.kind()), {make_message(error.what()).ptr()});
+  } catch (const std::bad_alloc&) {
+    return call(PyExc_MemoryError, {});
+  }
+}
+
+std::string describe_place(const Failure& failure) {
+  std::string text = concat("Raised by the stage ", failure.stage);
+  const Origin origin = failure.origin ? failure.origin() : Origin();
+  if (origin.source.empty()) return text;
+  return concat(text,
+                origin.starts_batch ? ", for the batch that begins with record " : ", for record ",
+                origin.record, " of ", origin.source);
+}
+
+}  // namespace
+
+void register_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
+    restore_exception(to_python(thrown));
+  });
+}
+
+FailurePtr python_failure(const std::string& stage) {
+  FailurePtr failure = current_failure(stage);
+  try {
+    throw;
+  } catch (const PythonError& error) {
+    failure->ends_stream =
+        PyErr_GivenExceptionMatches(error.object.get(), PyExc_StopIteration) != 0;
+  } catch (const std::exception&) {
+    return failure;
+  }
+  return failure;
+}
+
+void raise_failure(const Failure& failure) {
+  nb::object exception;
+  try {
+    rethrow(failure);
+  } catch (const std::exception&) {
+    exception = to_python(std::current_exception());
+  }
+  if (!failure.ends_stream && !failure.stage.empty()) {
+    call(imported("headrace._errors", "add_note"),
+         {exception.ptr(), make_message(describe_place(failure)).ptr()});
+  }
+  throw PythonError(exception);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "bindings/python.h"
+#include "headrace/data/block.h"
+
+namespace headrace::python {
+
+// Makes the engine's exceptions reach Python as the built-in types, or as headrace.DataError.
+void register_errors();
+
+// The exception being handled, as the failure of one element in `stage`.
+FailurePtr python_failure(const std::string& stage);
+
+// Raises the failure's own exception, with a note that names its stage, file and record.
+[[noreturn]] void raise_failure(const Failure& failure);
+
+}  // namespace headrace::python

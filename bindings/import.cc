@@ -1,0 +1,216 @@
+#include "bindings/import.h"
+
+#include <algorithm>
+
+#include "bindings/numpy.h"
+#include "bindings/objects.h"
+#include "headrace/base/bytes.h"
+#include "headrace/data/gather.h"
+
+namespace headrace::python {
+namespace {
+
+using Importer = FunctionRef<ColumnPtr(const ColumnPtr&)>;
+
+ColumnPtr row_by_row(const ColumnPtr& column, Importer import) {
+  std::vector<RowRange> rows;
+  for (size_t row = 0; row < column->rows; ++row)
+    rows.push_back({import(slice(column, row, 1)), 0, 1});
+  return gather(rows);
+}
+
+bool is_text(PyObject* object) { return PyBytes_Check(object) || PyUnicode_Check(object); }
+DType text_dtype(PyObject* text) { return PyBytes_Check(text) ? DType::kBytes : DType::kStr; }
+
+bool begins_with_text(PyObject* object) {
+  for (int depth = 0; depth < NPY_MAXDIMS && (PyList_Check(object) || PyTuple_Check(object));
+       ++depth) {
+    if (Py_SIZE(object) == 0) return false;
+    object = items_of(object)[0];
+  }
+  return is_text(object);
+}
+
+// Reads objects as arrays, and keeps alive all that they point to.
+class LeafReader {
+ public:
+  struct Leaf {
+    DType dtype;
+    Form form;
+    ShapeView shape;
+    const char* data;
+  };
+
+  explicit LeafReader(size_t count) : kept_(count) {}
+
+  std::optional<Leaf> read(PyObject* object) {
+    if (is_text(object)) return scalar(text_dtype(object), Form::kScalar, text_of(object));
+    if (PyBool_Check(object)) return scalar(DType::kBool, Form::kHostScalar, object == Py_True);
+    if (PyFloat_CheckExact(object))
+      return scalar(DType::kFloat64, Form::kHostScalar, PyFloat_AS_DOUBLE(object));
+    if (PyLong_CheckExact(object)) {
+      int overflow = 0;
+      const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+      if (overflow == 0) return scalar(DType::kInt64, Form::kHostScalar, value);
+    }
+    if (PyByteArray_Check(object) || PyMemoryView_Check(object))
+      return read(keep(checked(PyBytes_FromObject(object))));
+    if (PyDict_Check(object) || object == Py_None) return std::nullopt;
+    // Fixed-width strings would lose their trailing NULs.
+    const nb::object array = contiguous(object, begins_with_text(object));
+    if (!array) return std::nullopt;
+    const char kind = PyArray_DESCR(as_array(array))->kind;
+    if (kind == 'O') return read_strings(array, Form::kArray);
+    if (kind == 'S' || kind == 'U' || kind == 'T')
+      return read_strings(contiguous(array.ptr(), true), Form::kTextArray);
+    const std::optional<DType> dtype = dtype_of(PyArray_DESCR(as_array(array)));
+    if (!dtype) return std::nullopt;
+    const bool is_scalar = !PyArray_Check(object) && PyArray_NDIM(as_array(array)) == 0;
+    return Leaf{*dtype, is_scalar ? Form::kScalar : Form::kArray, shape_of(as_array(keep(array))),
+                PyArray_BYTES(as_array(array))};
+  }
+
+  void hand_over(Owners& owners) {
+    arena_.hand_over(owners);
+    owners.push_back(kept_.finish().values);
+  }
+
+ private:
+  template <class T>
+  Leaf scalar(DType dtype, Form form, T value) {
+    char* data = arena_.allocate(std::max(sizeof(T), alignof(std::string_view)));
+    store(data, value);
+    return {dtype, form, {}, data};
+  }
+
+  PyObject* keep(const nb::object& object) {
+    kept_.add_value(object);
+    return object.ptr();
+  }
+
+  // Null for what NumPy makes no array of, such as a ragged list.
+  static nb::object contiguous(PyObject* object, bool as_objects) {
+    PyObject* array =
+        PyArray_CheckFromAny(object, as_objects ? PyArray_DescrFromType(NPY_OBJECT) : nullptr, 0, 0,
+                             NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_NOTSWAPPED, nullptr);
+    if (array != nullptr || !PyErr_ExceptionMatches(PyExc_ValueError)) return checked(array);
+    PyErr_Clear();
+    return {};
+  }
+
+  std::optional<Leaf> read_strings(const nb::object& array, Form form) {
+    if (!array) return std::nullopt;
+    const Objects items(static_cast<PyObject**>(PyArray_DATA(as_array(array))),
+                        PyArray_SIZE(as_array(array)));
+    const DType dtype = items.empty() ? DType::kBytes : text_dtype(items[0]);
+    auto* views = reinterpret_cast<std::string_view*>(
+        arena_.allocate(items.size() * sizeof(std::string_view)));
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (!is_text(items[i]) || text_dtype(items[i]) != dtype) return std::nullopt;
+      views[i] = text_of(keep(nb::borrow(items[i])));
+    }
+    return Leaf{dtype, form, shape_of(as_array(keep(array))), reinterpret_cast<const char*>(views)};
+  }
+
+  Workspace workspace_;
+  Arena arena_{workspace_};
+  ObjectBuilder kept_;
+};
+
+// Whether all are dicts with the same string keys in the same order.
+bool are_alike_dicts(Objects objects) {
+  for (PyObject* object : objects) {
+    if (!PyDict_Check(object) || PyDict_GET_SIZE(object) != PyDict_GET_SIZE(objects[0]))
+      return false;
+    Py_ssize_t place = 0;
+    Py_ssize_t first_place = 0;
+    PyObject* key = nullptr;
+    PyObject* first_key = nullptr;
+    while (PyDict_Next(object, &place, &key, nullptr) &&
+           PyDict_Next(objects[0], &first_place, &first_key, nullptr)) {
+      if (!PyUnicode_Check(key) || (key != first_key && PyUnicode_Compare(key, first_key) != 0))
+        return false;
+    }
+  }
+  return true;
+}
+
+ColumnPtr split_into_fields(Objects dicts) {
+  const auto result = std::make_shared<DictColumn>(dicts.size());
+  const nb::object keys = checked(PyDict_Keys(dicts[0]));
+  for (PyObject* key : items_of(keys)) {
+    ObjectBuilder values(dicts.size());
+    for (PyObject* dict : dicts) values.add_value(checked(PyObject_GetItem(dict, key)));
+    result->fields.push_back({std::string(text_of(key)), values.finish().values});
+  }
+  return result;
+}
+
+class ImportStage final : public ElementStage {
+ public:
+  explicit ImportStage(std::set<std::string> keys)
+      : ElementStage("to arrays", Venue::kHost), keys_(std::move(keys)) {}
+
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& /*workspace*/) const override {
+    return {import_elements(input, keys_), {}};
+  }
+
+ private:
+  const std::set<std::string> keys_;
+};
+
+}  // namespace
+
+ColumnPtr import_values(const ColumnPtr& column) {
+  const auto one_by_one = [&] {
+    return row_by_row(column, [](const ColumnPtr& row) { return import_values(row); });
+  };
+  if (column->kind == Column::Kind::kMixed) return one_by_one();
+  const auto* foreign = column->as<ForeignColumn>();
+  if (foreign == nullptr) return column;
+  LeafReader reader(column->rows);
+  std::optional<LeafReader::Leaf> first;
+  RowShapes shapes;
+  std::vector<const char*> starts;
+  for (PyObject* object : objects_of(*foreign)) {
+    const std::optional<LeafReader::Leaf> leaf = reader.read(object);
+    if (starts.empty()) first = leaf;
+    if (!leaf || leaf->dtype != first->dtype || leaf->form != first->form ||
+        leaf->shape.size() != first->shape.size()) {
+      return column->rows == 1 ? column : one_by_one();
+    }
+    shapes.append(leaf->shape);
+    starts.push_back(leaf->data);
+  }
+  const auto array = std::make_shared<ArrayColumn>(first->dtype, first->form, std::move(shapes));
+  array->starts = std::move(starts);
+  array->original = column;
+  reader.hand_over(array->owners);
+  return array;
+}
+
+ColumnPtr import_elements(const ColumnPtr& column, const std::set<std::string>& keys) {
+  const auto import = [&](const ColumnPtr& rows) { return import_elements(rows, keys); };
+  if (const auto* dict = column->as<DictColumn>()) {
+    const auto result = std::make_shared<DictColumn>(*dict);
+    for (DictColumn::Field& field : result->fields) {
+      if (keys.contains(field.key)) field.values = import_values(field.values);
+    }
+    return result;
+  }
+  if (column->kind == Column::Kind::kMixed) return row_by_row(column, import);
+  const auto* foreign = column->as<ForeignColumn>();
+  if (foreign == nullptr) return column;
+  const Objects objects = objects_of(*foreign);
+  if (std::ranges::none_of(objects, [](PyObject* object) { return PyDict_Check(object); }))
+    return import_values(column);
+  if (are_alike_dicts(objects)) return import(split_into_fields(objects));
+  return column->rows == 1 ? column : row_by_row(column, import);
+}
+
+ElementStagePtr make_importer(std::set<std::string> keys) {
+  return std::make_shared<ImportStage>(std::move(keys));
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,101 @@
+#include "bindings/iterator_stream.h"
+
+#include "bindings/errors.h"
+#include "bindings/json.h"
+#include "bindings/objects.h"
+#include "headrace/base/host.h"
+
+namespace headrace::python {
+namespace {
+
+struct PresentState final : Trail {
+  explicit PresentState(WeakFunction function) : get_state(std::move(function)) {}
+  Json state_after(size_t /*slot*/) const override {
+    return opaque_json(call(get_state.lock(), {}));
+  }
+
+  WeakFunction get_state;
+};
+
+struct CopiedStates final : Trail {
+  // An iterator that has no state to give is at fault only when one is asked for.
+  void add(nb::handle get_state) {
+    try {
+      states.emplace_back(opaque_json(deep_copy(call(get_state, {}))), nullptr);
+    } catch (const PythonError&) {
+      states.emplace_back(Json(), std::current_exception());
+    }
+  }
+
+  Json state_after(size_t slot) const override {
+    if (states[slot].second) std::rethrow_exception(states[slot].second);
+    return states[slot].first;
+  }
+
+  std::vector<std::pair<Json, std::exception_ptr>> states;
+};
+
+class IteratorStream final : public Stream {
+ public:
+  IteratorStream(const MeterPtr& meter, IteratorMethods methods, bool keeps_history,
+                 std::vector<OutlinePtr> parents)
+      : Stream(Venue::kUser, extend_outline(std::move(parents), {meter})),
+        meter_(meter),
+        methods_(std::move(methods)),
+        present_(keeps_history ? nullptr : std::make_shared<PresentState>(methods_.get_state)) {}
+
+  Parcel next(size_t wanted) override {
+    constexpr size_t kMostSlots = 1024;
+    wanted = std::min(wanted, kMostSlots);
+    // The end came while a parcel was being filled, and the iterator should see it only once.
+    if (std::exchange(has_just_ended_, false)) return {};
+    const nb::object next = methods_.next.lock();
+    const auto copies = present_ ? nullptr : std::make_shared<CopiedStates>();
+    ObjectBuilder output(wanted);
+    for (FailurePtr failure; !failure && output.size() < wanted;) {
+      check_stop();
+      try {
+        output.add_element(call(next, {}));
+      } catch (const std::exception&) {
+        failure = python_failure(meter_->name);
+        has_just_ended_ = failure->ends_stream && output.size() > 0;
+        if (failure->ends_stream) break;
+        output.add_gap(failure);
+      }
+      if (copies) copies->add(methods_.get_state.lock());
+    }
+    Block block = output.finish();
+    meter_->count(block.rows(), block.values ? payload_bytes(*block.values) : 0, 0);
+    return {std::move(block), present_ ? present_ : copies};
+  }
+
+  Checkpoint checkpoint() override {
+    if (present_) return {present_, 0};
+    const auto copies = std::make_shared<CopiedStates>();
+    copies->add(methods_.get_state.lock());
+    return {copies, 0};
+  }
+
+  void restore(const Json& state) override {
+    has_just_ended_ = false;
+    call(methods_.set_state.lock(), {from_json(state).ptr()});
+  }
+
+  void start() override { call(methods_.start_prefetch.lock(), {}); }
+
+ private:
+  const MeterPtr meter_;
+  const IteratorMethods methods_;
+  const TrailPtr present_;
+  bool has_just_ended_ = false;
+};
+
+}  // namespace
+
+StreamPtr make_iterator_stream(std::string name, IteratorMethods methods, bool keeps_history,
+                               std::vector<OutlinePtr> parents) {
+  return std::make_shared<IteratorStream>(std::make_shared<Meter>(std::move(name), Venue::kUser),
+                                          std::move(methods), keeps_history, std::move(parents));
+}
+
+}  // namespace headrace::python

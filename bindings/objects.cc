@@ -1,0 +1,157 @@
+#include "bindings/objects.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "bindings/numpy.h"
+#include "headrace/base/bytes.h"
+
+namespace headrace::python {
+namespace {
+
+struct OwningColumn final : ForeignColumn {
+  OwningColumn() : ForeignColumn(0) {}
+  ~OwningColumn() { discard(std::move(objects)); }
+};
+
+constexpr size_t kObjectOverhead = 32;
+
+size_t reported_bytes(PyObject* object) {
+  static PyObject* const name = PyUnicode_InternFromString("nbytes");
+  if (_PyType_Lookup(Py_TYPE(object), name) == nullptr) return 0;
+  static PyObject* const get = imported("builtins", "getattr").release().ptr();
+  try {
+    return std::max<int64_t>(0, as_integer(call(get, {object, name})));
+  } catch (const PythonError&) {
+    return 0;  // It was only an estimate.
+  }
+}
+
+// Looks at `effort` objects at most, and takes them as typical of the rest.
+size_t estimate(PyObject* object, size_t effort) {
+  if (PyArray_Check(object)) return kObjectOverhead + PyArray_NBYTES(as_array(object));
+  if (PyBytes_Check(object)) return kObjectOverhead + PyBytes_GET_SIZE(object);
+  if (PyUnicode_Check(object)) return kObjectOverhead + PyUnicode_GET_LENGTH(object);
+  if (PyLong_Check(object) || PyFloat_Check(object) || PyArray_IsScalar(object, Generic))
+    return kObjectOverhead;
+  if (PyByteArray_Check(object)) return kObjectOverhead + PyByteArray_GET_SIZE(object);
+  const bool is_dict = PyDict_Check(object);
+  if (!is_dict && !PyList_Check(object) && !PyTuple_Check(object))
+    return kObjectOverhead + reported_bytes(object);
+  const auto size = static_cast<size_t>(is_dict ? PyDict_GET_SIZE(object) : Py_SIZE(object));
+  const size_t sampled = std::min({size, effort, size_t{is_dict ? 64U : 4U}});
+  size_t bytes = 0;
+  Py_ssize_t place = 0;
+  for (size_t i = 0; i < sampled; ++i) {
+    PyObject* item = nullptr;
+    if (is_dict) {
+      PyDict_Next(object, &place, nullptr, &item);
+    } else if (i < items_of(object).size()) {
+      item = items_of(object)[i];
+    }
+    if (item != nullptr) bytes += estimate(nb::borrow(item).ptr(), effort / (sampled + 1));
+  }
+  return kObjectOverhead + (sampled == 0 ? 0 : bytes / sampled * size);
+}
+
+// A pipeline has few keys, and a string that is made once is also hashed once.
+nb::object key_object(const std::string& key) {
+  constexpr size_t kMostKeys = 4096;
+  static auto& known = *new std::unordered_map<std::string, PyObject*>;
+  if (const auto found = known.find(key); found != known.end()) return nb::borrow(found->second);
+  nb::object made = checked(PyUnicode_DecodeUTF8(key.data(), std::ssize(key), "surrogateescape"));
+  if (known.size() < kMostKeys) known.emplace(key, made.inc_ref().ptr());
+  return made;
+}
+
+// A small row is copied, or it would pin the memory of its whole block.
+bool is_worth_lending(const ArrayColumn& array, size_t row) {
+  constexpr size_t kSmallestShared = 4096;
+  constexpr size_t kMostSharers = 8;
+  if (!array.lendable || reinterpret_cast<uintptr_t>(array.row(row)) % Buffer::kAlignment != 0)
+    return false;
+  const size_t bytes = array.row_bytes(row);
+  return bytes == array.lendable->size() ||
+         (bytes >= kSmallestShared && bytes * kMostSharers >= array.lendable->size());
+}
+
+nb::object export_scalar(const ArrayColumn& array, size_t row) {
+  const char* item = array.row(row);
+  if (array.form == Form::kHostScalar) {
+    if (array.dtype == DType::kInt64) return integer(load<int64_t>(item));
+    if (array.dtype == DType::kFloat64) return checked(PyFloat_FromDouble(load<double>(item)));
+    if (array.dtype == DType::kBool) return nb::bool_(*item != 0);
+  }
+  uint64_t aligned = 0;
+  std::memcpy(&aligned, item, item_size(array.dtype));
+  if (array.dtype != DType::kBFloat16)
+    return checked(PyArray_Scalar(&aligned, descriptor_of(array.dtype), nullptr));
+  nb::object holder = new_array(array.dtype, {});
+  std::memcpy(PyArray_DATA(as_array(holder)), item, item_size(array.dtype));
+  return checked(PyArray_Return(as_array(holder.release())));
+}
+
+nb::object export_array(const ArrayColumn& array, size_t row) {
+  if (array.original) return export_row(*array.original, row);
+  const ShapeView shape = array.shapes[row];
+  const bool is_scalar = array.form == Form::kScalar || array.form == Form::kHostScalar;
+  if (is_string(array.dtype)) {
+    if (is_scalar) return make_string(array.dtype, array.strings(row)[0]);
+    return string_array(array.dtype, shape, array.strings(row), array.form == Form::kTextArray);
+  }
+  if (is_scalar) return export_scalar(array, row);
+  if (is_worth_lending(array, row))
+    return lend_array(array.dtype, shape, array.row(row), array.lendable);
+  nb::object copy = new_array(array.dtype, shape);
+  copy_bytes(PyArray_BYTES(as_array(copy)), {array.row(row), array.row_bytes(row)});
+  return copy;
+}
+
+}  // namespace
+
+size_t estimate_bytes(nb::handle object) { return estimate(object.ptr(), 1024); }
+
+ObjectBuilder::ObjectBuilder(size_t expected) : column_(std::make_shared<OwningColumn>()) {
+  column_->objects.reserve(expected);
+}
+
+void ObjectBuilder::add_value(nb::object object) {
+  column_->estimated_bytes += estimate_bytes(object);
+  column_->objects.push_back(object.ptr());
+  object.release();
+  ++column_->rows;
+}
+
+Block ObjectBuilder::finish() {
+  return {column_->rows > 0 ? std::move(column_) : nullptr, std::move(gaps_)};
+}
+
+nb::object export_row(const Column& column, size_t row) {
+  if (const auto* foreign = column.as<ForeignColumn>())
+    return nb::borrow(objects_of(*foreign)[row]);
+  if (const auto* array = column.as<ArrayColumn>()) return export_array(*array, row);
+  if (const auto* mixed = column.as<MixedColumn>()) {
+    return export_row(*mixed->entries[row].column, mixed->entries[row].begin);
+  }
+  nb::object dict = checked(PyDict_New());
+  for (const DictColumn::Field& field : column.as<DictColumn>()->fields) {
+    checked(PyDict_SetItem(dict.ptr(), key_object(field.key).ptr(),
+                           export_row(*field.values, row).ptr()));
+  }
+  return dict;
+}
+
+nb::object export_slot(const Block& block, size_t slot) {
+  if (block.gaps.empty()) return export_row(*block.values, slot);
+  return block.gap_at(slot) != nullptr ? nb::none() : export_row(*block.values, block.row_of(slot));
+}
+
+nb::object export_slots(const Block& block, size_t begin, size_t count) {
+  nb::object list = checked(PyList_New(0));
+  for (size_t slot = begin; slot < begin + count; ++slot) {
+    checked(PyList_Append(list.ptr(), export_slot(block, slot).ptr()));
+  }
+  return list;
+}
+
+}  // namespace headrace::python

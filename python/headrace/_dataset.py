@@ -1,0 +1,299 @@
+"""The two kinds of dataset. They only describe a pipeline; `iter()` hands it to the engine."""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from headrace import _native, _report, _seeds, transforms
+from headrace._iterator import DatasetIterator, EngineIterator
+from headrace._lowering import Demand, Lowering
+from headrace._options import ReadOptions
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from headrace.sources import RandomAccessDataSource
+
+T = TypeVar("T")
+S = TypeVar("S")
+Caps = tuple[int | None, int | None]
+
+
+def _parse_caps(threads: int | None, memory: int | str | None) -> Caps:
+    if isinstance(memory, str):
+        memory = _native.parse_byte_size(memory)
+    threads, memory = (None if cap is None else operator.index(cap) for cap in (threads, memory))
+    for name, cap in (("threads", threads), ("memory", memory)):
+        if cap is not None and not 0 < cap < 2**63:
+            raise ValueError(f"{name} must be positive and below 2**63, got {cap}")
+    return threads, memory
+
+
+def apply_transformations(
+    ds: Any, transformations: transforms.Transformation | transforms.Transformations
+) -> Any:
+    """Applies each transformation by the method for its type."""
+    for each in transformations if isinstance(transformations, Sequence) else [transformations]:
+        match each:
+            case transforms.Batch(size, drop_remainder, batch_fn):
+                ds = ds.batch(size, drop_remainder=drop_remainder, batch_fn=batch_fn)
+            case transforms.Map():
+                ds = ds.map(each)
+            case transforms.RandomMap():
+                ds = ds.random_map(each)
+            case transforms.MapWithIndex():
+                ds = ds.map_with_index(each)
+            case transforms.Filter():
+                ds = ds.filter(each)
+            case _:
+                raise NotImplementedError(f"Transformation type: {each} is not supported.")
+    return ds
+
+
+class _Dataset:
+    _parents: tuple[Any, ...] = ()
+
+    def __init__(self, parents: Any = ()) -> None:
+        super().__init__()
+        self._parents = (parents,) if isinstance(parents, _Dataset) else tuple(parents)
+
+    @property
+    def parents(self) -> Sequence[Any]:
+        """The datasets that this one reads."""
+        return self._parents
+
+    @property
+    def _parent(self) -> Any:
+        (parent,) = self._parents
+        return parent
+
+    @functools.cached_property
+    def _default_seed(self) -> int | None:
+        return _seeds.derive_seed(self)
+
+    def pipe(self, func: Callable[..., S], /, *args: Any, **kwargs: Any) -> S:
+        """Returns `func(self, *args, **kwargs)`."""
+        return func(self, *args, **kwargs)
+
+    def explain(self) -> str:
+        """The plan as it will run: its stages, what was fused, and what runs in Python."""
+        lowering = Lowering(self)
+        return _report.explain(EngineIterator(self._stream(lowering), lowering)._engine.outline)
+
+    def _stream(self, lowering: Lowering) -> _native.Stream:
+        return lowering.stream(self, Demand())  # type: ignore[arg-type]
+
+    def _is_built_in(self) -> bool:
+        """Whether the engine may stand in for this dataset's `__getitem__` or `__iter__`."""
+        return False
+
+    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
+        raise NotImplementedError
+
+
+class _MapDatasetConstructors(abc.ABCMeta):
+    """On the metaclass, as in Grain, so that instances do not offer them."""
+
+    def source(cls, source: Sequence[T] | RandomAccessDataSource[T]) -> MapDataset[T]:
+        """The elements of anything with `__len__` and `__getitem__`."""
+        return _maps.SourceMapDataset(source)
+
+    def range(cls, start: int, stop: int | None = None, step: int = 1) -> MapDataset[int]:
+        """The integers of Python's `range`."""
+        numbers = range(0, start, step) if stop is None else range(start, stop, step)
+        return _maps.SourceMapDataset(numbers)
+
+    def mix(
+        cls, datasets: Sequence[MapDataset[T]], weights: Sequence[float] | None = None
+    ) -> MapDataset[T]:
+        """Takes from the datasets in a fixed pattern, by weight, until one runs out."""
+        return _maps.MixedMapDataset(datasets, weights)
+
+    def concatenate(cls, datasets: Sequence[MapDataset[T]]) -> MapDataset[T]:
+        """One dataset after another."""
+        return _maps.ConcatenateMapDataset(datasets)
+
+    def select_from_datasets(
+        cls, datasets: Sequence[MapDataset[T]], selection_map: transforms.DatasetSelectionMap
+    ) -> MapDataset[T]:
+        """Takes each element from the dataset and index that `selection_map` gives."""
+        return _maps.SelectMapDataset(datasets, selection_map)
+
+
+class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
+    """A dataset with random access. Index `epoch * len(ds) + i` is element i of that epoch."""
+
+    def __init__(self, parents: MapDataset[Any] | Sequence[MapDataset[Any]] = ()) -> None:
+        super().__init__(parents)
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @overload
+    def __getitem__(self, index: builtins.slice) -> MapDataset[T]: ...
+
+    @overload
+    def __getitem__(self, index: int) -> T | None: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: int | builtins.slice) -> Any: ...
+
+    def __iter__(self) -> DatasetIterator[T]:
+        return self.to_iter_dataset().__iter__()
+
+    def seed(self, seed: int) -> MapDataset[T]:
+        """Gives every random stage downstream a seed of its own, derived from this one."""
+        return _maps.SeededMapDataset(self, seed)
+
+    def shuffle(self, seed: int | None = None) -> MapDataset[T]:
+        """A global shuffle, with a new order in each epoch."""
+        return _maps.ShuffleMapDataset(self, seed)
+
+    def slice(self, sl: builtins.slice | Sequence[int], wrap_around: bool = False) -> MapDataset[T]:
+        """The elements at a slice or a sequence of indices.
+
+        With `wrap_around`, every epoch of a slice reads the parent's first epoch.
+        """
+        if isinstance(sl, builtins.slice):
+            return _maps.SliceMapDataset(self, sl, wrap_around)
+        return _maps.ReindexMapDataset(self, sl)
+
+    def repeat(
+        self, num_epochs: int | None = None, *, reseed_each_epoch: bool = True
+    ) -> MapDataset[T]:
+        """Several epochs, or endlessly many."""
+        return _maps.RepeatMapDataset(self, num_epochs, reseed_each_epoch)
+
+    def map(self, transform: transforms.Map | Callable[[T], S]) -> MapDataset[S]:
+        """Transforms each element, natively if `transform` is from `headrace.ops`."""
+        return _maps.StepMapDataset(self, "map", transform)
+
+    def map_with_index(
+        self, transform: transforms.MapWithIndex | Callable[[int, T], S]
+    ) -> MapDataset[S]:
+        """Calls `transform(index, element)`."""
+        return _maps.StepMapDataset(self, "map_with_index", transform)
+
+    def random_map(
+        self,
+        transform: transforms.RandomMap | Callable[[T, np.random.Generator], S],
+        *,
+        seed: int | None = None,
+    ) -> MapDataset[S]:
+        """Calls `transform(element, rng)`, with a generator set by the seed and the index."""
+        return _maps.StepMapDataset(self, "random_map", transform, seed)
+
+    def filter(self, transform: transforms.Filter | Callable[[T], bool]) -> MapDataset[T]:
+        """Turns the elements that fail into None, which iteration leaves out."""
+        return _maps.StepMapDataset(self, "filter", transform)
+
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        batch_fn: Callable[[Sequence[T]], S] | None = None,
+    ) -> MapDataset[S]:
+        """Stacks consecutive elements leaf by leaf, or passes their list to `batch_fn`."""
+        return _maps.BatchMapDataset(self, batch_size, drop_remainder, batch_fn)
+
+    def apply(
+        self, transformations: transforms.Transformation | transforms.Transformations
+    ) -> MapDataset[Any]:
+        """Applies each transformation by the method for its type."""
+        return apply_transformations(self, transformations)  # type: ignore[no-any-return]
+
+    def with_resources(
+        self, *, threads: int | None = None, memory: int | str | None = None
+    ) -> MapDataset[T]:
+        """Caps the pipeline's native threads and the bytes that it reads ahead, as `"4GiB"`."""
+        return _maps.CappedMapDataset(self, _parse_caps(threads, memory))
+
+    def to_iter_dataset(
+        self, read_options: ReadOptions | None = None, *, allow_nones: bool = False
+    ) -> IterDataset[T]:
+        """The elements in order, read ahead, without the Nones unless `allow_nones`."""
+        return _iters.PrefetchIterDataset(self, read_options or ReadOptions(), allow_nones)
+
+    def _stream(self, lowering: Lowering) -> _native.Stream:
+        return self._lower_stream(lowering, Demand())
+
+    def _lower(self, lowering: Lowering) -> _native.Plan:
+        raise NotImplementedError
+
+    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
+        return lowering.stream(self.to_iter_dataset(), demand)
+
+
+class IterDataset(_Dataset, Iterable[T], metaclass=abc.ABCMeta):
+    """A dataset that is read in order."""
+
+    def __init__(
+        self,
+        parents: MapDataset[Any]
+        | IterDataset[Any]
+        | Sequence[MapDataset[Any] | IterDataset[Any]] = (),
+    ) -> None:
+        super().__init__(parents)
+
+    @abc.abstractmethod
+    def __iter__(self) -> DatasetIterator[T]: ...
+
+    def seed(self, seed: int) -> IterDataset[T]:
+        """Gives every random stage downstream a seed of its own, derived from this one."""
+        return _iters.SeededIterDataset(self, seed)
+
+    def map(self, transform: transforms.Map | Callable[[T], S]) -> IterDataset[S]:
+        """Transforms each element, natively if `transform` is from `headrace.ops`."""
+        return _iters.StepIterDataset(self, "map", transform)
+
+    def map_with_index(
+        self, transform: transforms.MapWithIndex | Callable[[int, T], S]
+    ) -> IterDataset[S]:
+        """Calls `transform(count, element)`, counting from zero."""
+        return _iters.StepIterDataset(self, "map_with_index", transform)
+
+    def random_map(
+        self,
+        transform: transforms.RandomMap | Callable[[T, np.random.Generator], S],
+        *,
+        seed: int | None = None,
+    ) -> IterDataset[S]:
+        """Calls `transform(element, rng)`, with a generator set by the seed and the count."""
+        return _iters.StepIterDataset(self, "random_map", transform, seed)
+
+    def filter(self, transform: transforms.Filter | Callable[[T], bool]) -> IterDataset[T]:
+        """Leaves out the elements that fail."""
+        return _iters.StepIterDataset(self, "filter", transform)
+
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        batch_fn: Callable[[Sequence[T]], S] | None = None,
+    ) -> IterDataset[S]:
+        """Stacks consecutive elements leaf by leaf, or passes their list to `batch_fn`."""
+        return _iters.BatchIterDataset(self, batch_size, drop_remainder, batch_fn)
+
+    def apply(
+        self, transformations: transforms.Transformation | transforms.Transformations
+    ) -> IterDataset[Any]:
+        """Applies each transformation by the method for its type."""
+        return apply_transformations(self, transformations)  # type: ignore[no-any-return]
+
+    def with_resources(
+        self, *, threads: int | None = None, memory: int | str | None = None
+    ) -> IterDataset[T]:
+        """Caps the pipeline's native threads and the bytes that it reads ahead, as `"4GiB"`."""
+        return _iters.CappedIterDataset(self, _parse_caps(threads, memory))
+
+
+# The built-in datasets derive from the classes above.
+from headrace import _iter_datasets as _iters  # noqa: E402
+from headrace import _map_datasets as _maps  # noqa: E402

@@ -1,0 +1,101 @@
+"""The built-in datasets that are read in order."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from headrace import _lowering, _native
+from headrace._built_in import BuiltInIterDataset, Stepping, make_step, positive
+from headrace._dataset import Caps, IterDataset, MapDataset
+from headrace._lowering import Demand, Lowering
+from headrace._options import ReadOptions
+from headrace._steps import Step
+
+T = TypeVar("T")
+
+
+class PrefetchIterDataset(BuiltInIterDataset[T]):
+    def __init__(self, parent: MapDataset[T], options: ReadOptions, allow_nones: bool) -> None:
+        super().__init__(parent)
+        self._read_options = options
+        self._allow_nones = bool(allow_nones)
+
+    def _lower_stream(
+        self, lowering: Lowering, demand: Demand, steps: Sequence[Step] = ()
+    ) -> _native.Stream:
+        """`steps` follow this dataset, but give the same stream before it."""
+        start, earlier = (
+            self._parent._chain() if isinstance(self._parent, Stepping) else (self._parent, [])
+        )
+        return _native.map_stream(
+            lowering.plan_steps(lowering.plan(start), [*earlier, *steps]),
+            len(start),
+            lowering.resources,
+            self._allow_nones,
+            min(self._read_options.num_threads, sys.maxsize),
+            min(self._read_options.prefetch_buffer_size, sys.maxsize),
+            demand.unit,
+            _lowering.FIXED_BLOCK_SLOTS,
+        )
+
+
+class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
+    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
+        start, steps = self._chain()
+        # Before `to_iter_dataset`, native operators run on all cores.
+        leading = list(itertools.takewhile(lambda step: step.operator is not None, steps))
+        demand = Demand(
+            unit=demand.unit if leading == steps else 1,
+            history=demand.history or any(step.operator is not None for step in steps),
+        )
+        if isinstance(start, PrefetchIterDataset):
+            stream = start._lower_stream(lowering, demand, leading)
+            return lowering.stream_steps(stream, steps[len(leading) :])
+        return lowering.stream_steps(lowering.stream(start, demand), steps)
+
+
+class StepIterDataset(_SteppingIterDataset[T]):
+    def __init__(
+        self, parent: IterDataset[Any], method: str, transform: Any, seed: int | None = None
+    ) -> None:
+        super().__init__(parent)
+        self._step = make_step(self, method, transform, seed)
+
+
+class SeededIterDataset(_SteppingIterDataset[T]):
+    def __init__(self, parent: IterDataset[T], seed: int) -> None:
+        super().__init__(parent)
+        self._seed_rng_seed = seed
+
+
+class CappedIterDataset(_SteppingIterDataset[T]):
+    _seed_depth = 0
+
+    def __init__(self, parent: IterDataset[T], caps: Caps) -> None:
+        super().__init__(parent)
+        self._caps = caps
+
+
+class BatchIterDataset(BuiltInIterDataset[T]):
+    def __init__(
+        self,
+        parent: IterDataset[Any],
+        size: int,
+        drop_remainder: bool,
+        batch_fn: Callable[..., Any] | None,
+    ) -> None:
+        super().__init__(parent)
+        self._size = min(positive("batch_size", size), sys.maxsize)
+        self._drop_remainder = bool(drop_remainder)
+        self._batch_fn = batch_fn
+
+    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
+        stream = lowering.stream(self._parent, dataclasses.replace(demand, unit=self._size))
+        if self._batch_fn is not None:
+            stream = lowering.ahead(stream)
+        collator = lowering.collator(self._batch_fn, stream.is_native)
+        return stream.batch(self._size, self._drop_remainder, collator, lowering.resources)

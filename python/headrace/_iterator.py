@@ -1,0 +1,108 @@
+"""Iterators: the interface, and the one that the engine serves."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace import _native, _report, _runtime
+
+if TYPE_CHECKING:
+    from headrace._lowering import Lowering
+
+T = TypeVar("T")
+
+
+class DatasetIterator(Iterator[T], abc.ABC):
+    """An iterator whose place can be saved and restored."""
+
+    _parents: tuple[DatasetIterator[Any], ...] = ()
+    _closed = False
+
+    def __init__(self, parents: DatasetIterator[Any] | Sequence[DatasetIterator[Any]] = ()) -> None:
+        super().__init__()
+        self._parents = tuple(parents) if isinstance(parents, Sequence) else (parents,)
+
+    @property
+    def _parent(self) -> DatasetIterator[Any]:
+        (parent,) = self._parents
+        return parent
+
+    def __iter__(self) -> DatasetIterator[T]:
+        return self
+
+    @abc.abstractmethod
+    def get_state(self) -> dict[str, Any]:
+        """The place after the elements delivered so far. It is small, and passes through JSON."""
+
+    @abc.abstractmethod
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Goes on from a state of this pipeline's, or of the same pipeline under Grain."""
+
+    def start_prefetch(self) -> None:
+        """Begins reading ahead now, rather than at the first `next`."""
+        for parent in self._parents:
+            parent.start_prefetch()
+
+    def close(self) -> None:
+        """Stops all work. An iterator that is dropped closes itself."""
+        if not self._closed:
+            self._closed = True
+            for parent in self._parents:
+                with contextlib.suppress(AttributeError):  # A plain iterator has no close().
+                    parent.close()
+
+    def stats(self) -> _report.Stats:
+        """Each stage's elements, bytes, CPU time and skips, and how long the consumer waited."""
+        engines = _nearest_engines(self)
+        return _report.stats(outlines_of(self), sum(e.waited_nanoseconds for e in engines))
+
+    def _assert_not_closed(self) -> None:
+        if self._closed:
+            raise ValueError("Trying to advance a closed iterator.")
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class EngineIterator(DatasetIterator[T]):
+    """The iterator of every built-in dataset. Its parents are the users' iterators within it."""
+
+    def __init__(self, stream: _native.Stream, lowering: Lowering) -> None:
+        self._engine = _native.Iterator(lowering.ahead(stream))
+        self._lowering = lowering
+        super().__init__(lowering.iterators)
+        _runtime.close_at_exit(self._engine)
+
+    def __next__(self) -> T:
+        return self._engine.next()  # type: ignore[no-any-return]
+
+    def get_state(self) -> dict[str, Any]:
+        return self._engine.state()  # type: ignore[no-any-return]
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._engine.restore(state)
+
+    def start_prefetch(self) -> None:
+        self._engine.start()
+
+    def close(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()
+        super().close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An iterator cannot be copied or pickled; use `get_state` and `set_state`.")
+
+
+def _nearest_engines(iterator: Any) -> list[_native.Iterator]:
+    if isinstance(iterator, EngineIterator):
+        return [iterator._engine]
+    parents = getattr(iterator, "_parents", ())
+    return [engine for parent in parents for engine in _nearest_engines(parent)]
+
+
+def outlines_of(iterator: Any) -> list[_native.Outline]:
+    return [engine.outline for engine in _nearest_engines(iterator)]

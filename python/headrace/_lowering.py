@@ -1,0 +1,154 @@
+"""Turns a graph of datasets into the engine's stages."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import TYPE_CHECKING, Any
+
+from headrace import _native
+from headrace._steps import Step, name_of
+
+if TYPE_CHECKING:
+    from headrace._dataset import IterDataset, MapDataset
+    from headrace._iterator import DatasetIterator
+
+# For tests: if not zero, every block has this many elements.
+FIXED_BLOCK_SLOTS = 0
+
+# Set while a user's `__iter__` runs, so that the iterators it makes share their consumer's caps.
+_enclosing: contextvars.ContextVar[_native.Resources | None] = contextvars.ContextVar(
+    "headrace_resources", default=None
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Demand:
+    """How the stages downstream will read a stream."""
+
+    unit: int = 1  # They batch this many elements.
+    history: bool = False  # They may hold elements back, and so need earlier states.
+
+
+def ancestry(dataset: Any) -> Iterator[Any]:
+    """The dataset or iterator and all upstream of it, each once."""
+    seen = set()
+    pending = [dataset]
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            pending.extend(reversed(getattr(node, "_parents", ())))
+
+
+def _resources_of(dataset: Any) -> _native.Resources:
+    caps = [node._caps for node in ancestry(dataset) if hasattr(node, "_caps")]
+    threads = min((cap for cap, _ in caps if cap is not None), default=None)
+    memory = min((cap for _, cap in caps if cap is not None), default=None)
+    return _native.Resources(threads, memory)
+
+
+class Lowering:
+    """One translation. The engine refers to Python's objects weakly, so this must outlive it."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.resources = _enclosing.get() or _resources_of(dataset)
+        self.iterators: list[DatasetIterator[Any]] = []
+        self._lengths: list[tuple[Sized, int]] = []
+        self._held: list[Callable[..., Any]] = []
+
+    def hold(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+        self._held.append(functools.partial(function, *arguments))
+        return self._held[-1]
+
+    def watch_length(self, source: Sized) -> int:
+        self._lengths.append((source, len(source)))
+        return self._lengths[-1][1]
+
+    def is_current(self) -> bool:
+        """Whether every source still has the length that the stages were built for."""
+        for source, length in self._lengths:  # noqa: SIM110 (all() would slow every ds[i] down)
+            if len(source) != length:
+                return False
+        return True
+
+    def plan(self, dataset: MapDataset[Any]) -> _native.Plan:
+        if dataset._is_built_in():
+            return dataset._lower(self)
+        self.watch_length(dataset)
+        return _native.python_source(
+            type(dataset).__name__, True, None, self.hold(dataset.__getitem__), None
+        )
+
+    def stream(self, dataset: IterDataset[Any] | MapDataset[Any], demand: Demand) -> _native.Stream:
+        if dataset._is_built_in():
+            return dataset._lower_stream(self, demand)
+        token = _enclosing.set(self.resources)
+        try:
+            return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
+        finally:
+            _enclosing.reset(token)
+
+    def adopt(self, iterator: Any, name: str, demand: Demand) -> _native.Stream:
+        """A Python iterator as a stream."""
+        from headrace._iterator import outlines_of
+
+        def method(method_name: str) -> Callable[..., Any]:
+            # A plain iterator serves until a method that it lacks is called.
+            found = getattr(iterator, method_name, None)
+            return self.hold(found or (lambda *args: getattr(iterator, method_name)(*args)))
+
+        self.iterators.append(iterator)
+        next_, get_state, set_state, start = map(
+            method, ("__next__", "get_state", "set_state", "start_prefetch")
+        )
+        return _native.iterator_stream(
+            name, next_, get_state, set_state, start, demand.history, outlines_of(iterator)
+        )
+
+    def ahead(self, stream: _native.Stream) -> _native.Stream:
+        """Takes a stream's native work off the thread that reads it."""
+        return stream.ahead(self.resources) if stream.is_native else stream
+
+    def collator(self, batch_fn: Callable[..., Any] | None, is_native: bool) -> _native.Collator:
+        if batch_fn is None:
+            return _native.stacker(not is_native)
+        return _native.function_collator(f"batch({name_of(batch_fn)})", self.hold(batch_fn))
+
+    def plan_steps(self, plan: _native.Plan, steps: Sequence[Step]) -> _native.Plan:
+        for is_native, run in _runs(steps):
+            if is_native:
+                for stage in _operator_stages(run, plan.is_native):
+                    plan = plan.then(stage)
+            else:
+                plan = plan.then(_native.python_run(self._python_steps(run)))
+        return plan
+
+    def stream_steps(self, stream: _native.Stream, steps: Sequence[Step]) -> _native.Stream:
+        for is_native, run in _runs(steps):
+            if is_native:
+                for stage in _operator_stages(run, stream.is_native):
+                    stream = stream.then(stage, self.resources)
+            else:
+                stream = self.ahead(stream).steps(self._python_steps(run), 0, 1)
+        return stream
+
+    def _python_steps(self, run: Sequence[Step]) -> list[_native.Step]:
+        return [_native.step(s.kind, s.name, self.hold(s.function), s.seed) for s in run]
+
+
+def _runs(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Step]]]:
+    for is_native, run in itertools.groupby(steps, lambda step: step.operator is not None):
+        yield is_native, list(run)
+
+
+def _operator_stages(run: Sequence[Step], input_is_native: bool) -> list[_native.Stage]:
+    operators = [step.operator for step in run if step.operator is not None]
+    stages = _native.rewrite([operator._stage() for operator in operators])
+    if input_is_native:
+        return stages
+    return [_native.importer({key for op in operators for key in op._keys_read()}), *stages]

@@ -1,0 +1,215 @@
+"""Reading and writing single files of records."""
+
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, overload
+
+from headrace import _native
+
+__all__ = ["ArrayRecordReader", "ArrayRecordWriter", "TFRecordWriter", "encode_example"]
+
+_Path = str | bytes | os.PathLike[Any]
+
+
+def encode_example(features: Mapping[str, Any]) -> bytes:
+    """A serialized `tf.train.Example`.
+
+    A value is a string, a number, or a list or array of either, which is flattened. The format
+    stores integers and booleans as int64, floats as float32, and `str` as UTF-8.
+    """
+    return _native.encode_example(dict(features))
+
+
+class _RecordFile:
+    """As in array_record, a fault in opening shows in `ok()`, and is raised on use."""
+
+    _handle: Any = None
+
+    def __init__(self, path: _Path, open_file: Callable[[bytes], Any]) -> None:
+        self._path = os.fsdecode(path)
+        self._lock = threading.RLock()
+        self._is_open = True
+        self._error: BaseException | None = None
+        try:
+            self._handle = open_file(os.fsencode(path))
+        except RuntimeError as error:
+            self._error = error
+
+    def ok(self) -> bool:
+        """Whether the file is open, and nothing has gone wrong."""
+        return self._is_open and self._error is None
+
+    def is_open(self) -> bool:
+        """Whether `close` has yet to be called."""
+        return self._is_open
+
+    def close(self) -> None:
+        """Closes the file, and raises any fault that it has had."""
+        with self._lock:
+            was_open, self._is_open = self._is_open, False
+            handle, self._handle = self._handle, None
+            if was_open and self._error is not None:
+                raise self._error
+            if was_open:
+                self._finish(handle)
+
+    def __enter__(self) -> Self:
+        self._usable()
+        return self
+
+    def __exit__(self, exception_type: object, *details: object) -> None:
+        if exception_type is None:
+            self.close()
+        else:
+            with self._lock:
+                self._is_open, self._handle = False, None
+
+    def _usable(self) -> Any:
+        if not self._is_open:
+            raise RuntimeError(f"{self._path} is closed")
+        if self._error is not None:
+            raise self._error
+        return self._handle
+
+    def _finish(self, handle: Any) -> None:
+        pass
+
+
+class _Writer(_RecordFile):
+    def __init__(self, path: _Path, open_file: Callable[[bytes], _native.Writer]) -> None:
+        self._process = os.getpid()
+        super().__init__(path, open_file)
+
+    def write(self, record: bytes) -> None:
+        """Appends a record."""
+        if not isinstance(record, bytes):
+            raise TypeError(f"A record must be bytes, not {type(record).__name__}")
+        with self._lock:
+            writer = self._usable()
+            try:
+                writer.write(record)
+            except BaseException as error:
+                self._error, self._handle = error, None
+                writer.abandon()
+                raise
+
+    def _finish(self, handle: _native.Writer) -> None:
+        try:
+            handle.close()
+        finally:
+            handle.abandon()
+
+    def __del__(self) -> None:
+        if self._handle is not None and self._process == os.getpid():
+            message = f"{self._path} was not written, because its writer was never closed"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
+class ArrayRecordWriter(_Writer):
+    """Writes an ArrayRecord file, which appears only once `close` has succeeded.
+
+    Args:
+        path: Any file already there stays until then. A `with` block that raises writes nothing.
+        options: array_record's, such as `"group_size:1,zstd:3"`, which is also the default.
+    """
+
+    def __init__(self, path: _Path, options: str = "") -> None:
+        super().__init__(path, lambda name: _native.array_record_writer(name, options))
+
+
+class TFRecordWriter(_Writer):
+    """Writes a TFRecord file, which appears only once `close` has succeeded.
+
+    Args:
+        path: Any file already there stays until then. A `with` block that raises writes nothing.
+        compression: None, `"gzip"` or `"zlib"`, in either case.
+    """
+
+    def __init__(self, path: _Path, compression: str | None = None) -> None:
+        container = str(compression or "").lower()
+        if container not in ("", "gzip", "zlib"):
+            raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
+        super().__init__(path, lambda name: _native.tfrecord_writer(name, container))
+        self._usable()
+
+
+class ArrayRecordReader(_RecordFile):
+    """Reads one ArrayRecord file.
+
+    Args:
+        path: The file.
+        options: array_record's. They are checked, but no tuning is needed.
+        file_reader_buffer_size: Accepted for array_record's sake.
+    """
+
+    def __init__(
+        self, path: _Path, options: str = "", *, file_reader_buffer_size: int | None = None
+    ) -> None:
+        def open_file(name: bytes) -> _native.Records:
+            shard = (name, os.path.join(os.getcwdb(), name), 0, None, None)
+            return _native.open_records(_native.RecordFormat.ARRAY_RECORD, [shard])
+
+        _native.check_reader_options(options)
+        self._cursor = 0
+        super().__init__(path, open_file)
+
+    def num_records(self) -> int:
+        """The number of records; zero once the reader is closed."""
+        return len(self._usable()) if self._is_open else 0
+
+    def writer_options_string(self) -> str | None:
+        """The options that the file was written with, if it stores them."""
+        options: str | None = self._usable().writer_options()
+        return options
+
+    def record_index(self) -> int:
+        """The record that `read()` gives next."""
+        return self._cursor
+
+    def seek(self, index: int) -> None:
+        """Sets the record that `read()` gives next, at most to the end."""
+        if operator.index(index) < 0:
+            raise IndexError(f"Cannot seek to record {index}")
+        self._cursor = min(operator.index(index), len(self._usable()))
+
+    @overload
+    def read(self) -> bytes: ...
+
+    @overload
+    def read(self, indices: Iterable[int], /) -> list[bytes]: ...
+
+    @overload
+    def read(self, begin: int, end: int, /) -> list[bytes]: ...
+
+    def read(self, *which: Any) -> bytes | list[bytes]:
+        """The next record; those at some indices; or those from `begin` to `end`."""
+        records: _native.Records = self._usable()
+        count = len(records)
+        if not which:
+            with self._lock:
+                if self._cursor >= count:
+                    raise IndexError(f"{self._path} has no more than {count} records")
+                (record,) = records.read([self._cursor])
+                self._cursor += 1
+            return record
+        if len(which) == 1:
+            indices = list(map(operator.index, which[0]))
+            if indices and not 0 <= min(indices) <= max(indices) < count:
+                raise _OutOfRangeError(f"The indices of {self._path} lie in [0, {count})")
+            return records.read(indices)
+        begin, end = (bound + count if bound < 0 else bound for bound in map(operator.index, which))
+        if not 0 <= begin < end <= count:
+            raise IndexError(f"{self._path} has {count} records, so none from {begin} to {end}")
+        return records.read(range(begin, end))
+
+    def read_all(self) -> list[bytes]:
+        """Every record."""
+        records: _native.Records = self._usable()
+        return records.read(range(len(records)))
+
+
+class _OutOfRangeError(IndexError, RuntimeError):
+    """array_record raises the second."""

@@ -1,0 +1,114 @@
+"""Sources over files of records."""
+
+import hashlib
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self, SupportsIndex
+
+from headrace import _native
+from headrace._errors import RecordIndexError
+from headrace.sources._paths import Paths, find_shards
+
+
+class RecordDataSource:
+    _FORMAT: ClassVar[_native.RecordFormat]
+    _REPR_NAME: ClassVar[str]
+
+    def __init__(self, paths: Paths) -> None:
+        shards = find_shards(paths)
+        self._paths = [shard.name for shard in shards]
+        # A later change of the working directory, or a worker with another, finds the same files.
+        located = [
+            (os.fsencode(s.name), os.fsencode(os.path.join(os.getcwd(), s.name))) for s in shards
+        ]
+        self._records = _native.open_records(
+            self._FORMAT,
+            [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)],
+        )
+        self._shards = [
+            (*names, shard.skip, *counts)
+            for names, shard, counts in zip(located, shards, self._records.counts(), strict=True)
+        ]
+
+    @property
+    def paths(self) -> list[str]:
+        """The files, in order."""
+        return self._paths
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, record_key: SupportsIndex) -> bytes:
+        return self._read([record_key])[0]
+
+    def __getitems__(self, record_keys: Sequence[SupportsIndex]) -> list[bytes]:
+        """The records in the order asked for, read together."""
+        return self._read(record_keys)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self[index] for index in range(len(self)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Lets go of the files, which open again on demand."""
+        self._records = _native.open_records(self._FORMAT, self._shards)
+
+    def __repr__(self) -> str:
+        # Grain's checkpoints hold this text.
+        digest = hashlib.sha1(os.fsencode("".join(self._paths)), usedforsecurity=False)
+        return f"{self._REPR_NAME}(hash_of_paths={digest.hexdigest()})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_records"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._records = _native.open_records(self._FORMAT, self._shards)
+
+    def _read(self, keys: Sequence[SupportsIndex]) -> list[bytes]:
+        indices = list(map(operator.index, keys))
+        length = len(self._records)
+        for extreme in (min(indices), max(indices)) if indices else ():
+            if not 0 <= extreme < length:
+                raise RecordIndexError(f"Record key should be in [0, {length}), got {extreme}")
+        return self._records.read(indices)
+
+    def _is_built_in(self) -> bool:
+        """Whether the engine may read the files itself, as no subclass has a say."""
+        methods = ("__len__", "__getitem__", "__getitems__")
+        return all(getattr(type(self), m) is getattr(RecordDataSource, m) for m in methods)
+
+
+class ArrayRecordDataSource(RecordDataSource):
+    """The records of ArrayRecord files, as bytes.
+
+    Args:
+        paths: A path, a glob, `name@N`, a brace range, `path[start:end]` or a file instruction of
+            TensorFlow Datasets; or a list of them.
+        reader_options: array_record's. They are checked, but no tuning is needed.
+    """
+
+    _FORMAT = _native.RecordFormat.ARRAY_RECORD
+    _REPR_NAME = "ArrayRecordDataSource"
+
+    def __init__(self, paths: Paths, reader_options: dict[str, str] | None = None) -> None:
+        options = (f"{key}:{value}" for key, value in (reader_options or {}).items())
+        _native.check_reader_options(",".join(options))
+        super().__init__(paths)
+
+
+class TFRecordDataSource(RecordDataSource):
+    """The records of plain, gzip or zlib TFRecord files, as bytes, with random access.
+
+    A file is indexed when it is first opened, and the index kept in the cache folder. A compressed
+    file cannot seek, so it is inflated into that folder, once.
+
+    Args:
+        paths: As for `ArrayRecordDataSource`.
+    """
+
+    _FORMAT = _native.RecordFormat.TFRECORD
+    _REPR_NAME = "TFRecordDataSource"

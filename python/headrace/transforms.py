@@ -1,0 +1,73 @@
+"""The interfaces of transformations, for `map`, `random_map`, `filter` and `apply`."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+__all__ = [
+    "Batch",
+    "DatasetSelectionMap",
+    "Filter",
+    "Map",
+    "MapWithIndex",
+    "RandomMap",
+    "Transformation",
+    "Transformations",
+]
+
+
+class Map(abc.ABC):
+    """Makes one element from each element."""
+
+    @abc.abstractmethod
+    def map(self, element: Any) -> Any: ...
+
+
+class RandomMap(abc.ABC):
+    """A map that draws from a generator, which depends on the seed and the position alone."""
+
+    @abc.abstractmethod
+    def random_map(self, element: Any, rng: np.random.Generator) -> Any: ...
+
+
+class MapWithIndex(abc.ABC):
+    """A map that is told each element's position."""
+
+    @abc.abstractmethod
+    def map_with_index(self, index: int, element: Any) -> Any: ...
+
+
+class Filter(abc.ABC):
+    """Keeps the elements for which it is true."""
+
+    @abc.abstractmethod
+    def filter(self, element: Any) -> bool: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The arguments of `batch`, as a transformation."""
+
+    batch_size: int
+    drop_remainder: bool = False
+    batch_fn: Callable[[Sequence[Any]], Any] | None = None
+
+
+class DatasetSelectionMap(abc.ABC):
+    """Gives each index of `select_from_datasets` a dataset's number and an index within it."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __getitem__(self, index: int) -> tuple[int, int]: ...
+
+
+Transformation = Batch | Map | RandomMap | Filter | MapWithIndex
+Transformations = Sequence[Transformation]
