@@ -118,6 +118,19 @@ TEST(Budget, BoundsWhatIsReadAheadOfAStalledConsumer) {
   }
 }
 
+TEST(Budget, CountsRecordsThatTheUsersCodePassesOn) {
+  constexpr size_t kBudget = 2 * GrowingSource::kLarge;
+  const auto source = std::make_shared<GrowingSource>(0);
+  const auto calls = std::make_shared<std::atomic<int>>(0);
+  const Resources resources(1, kBudget);
+  Iterator iterator(make_map_stream(observed(source_node(source), [calls](Position) { ++*calls; }),
+                                    kInfinite, {.user_threads = 1}, resources));
+  iterator.start();
+  EXPECT_TRUE(eventually([&] { return *calls >= 2; }) && pool_falls_idle());
+  EXPECT_LE(source->peak, kBudget);
+  EXPECT_FALSE(resources.memory->has_room(1));
+}
+
 TEST(Budget, OfLessThanOneRecordStillLetsTheStreamAdvance) {
   const auto source = std::make_shared<GrowingSource>(0);
   Iterator iterator(make_map_stream(source_node(source), kInfinite, {}, Resources(4, 1)));

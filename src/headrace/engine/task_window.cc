@@ -138,7 +138,8 @@ Position TaskWindow::make_native_blocks(Task& task) const {
     const Position lead = at == task.begin ? task.lead_slots : 0;
     const Position count = std::min({task.end - at, block_slots, lead > 0 ? lead : block_slots});
     const Positions positions = consecutive(at, count);
-    Workspace workspace(resources_.threads, count > 1 ? task.allowance : Workspace::kUnlimited);
+    Workspace& workspace = task.workspace.emplace(
+        resources_.threads, count > 1 ? task.allowance : Workspace::kUnlimited);
     try {
       if (mode_ == Mode::kNative) {
         task.blocks.push_back(evaluate(plan_, positions, workspace));
@@ -202,6 +203,8 @@ void TaskWindow::run_user_phase(Task& task) const {
     task.fatal = std::current_exception();
   }
   task.prepared = {};
+  // The result may still hold what was prepared, as a filter's does.
+  if (task.workspace) task.cost.held_bytes += task.workspace->live_bytes();
   task.cost.slots = count;
   task.cost.time = std::max(task.cost.time, wall_time() - start);
 }

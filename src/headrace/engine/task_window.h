@@ -4,6 +4,7 @@
 #include <ctime>
 #include <deque>
 #include <mutex>
+#include <optional>
 
 #include "headrace/engine/budget.h"
 #include "headrace/engine/crew_sizer.h"
@@ -64,6 +65,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
     Position lead_slots = 0;  // If it begins in mid-batch, its first block is the rest of that.
     size_t allowance = 0;
     Cost cost;
+    std::optional<Workspace> workspace;  // Of its latest block on the pool.
     Prepared prepared;
     std::deque<Block> blocks;
     std::exception_ptr fatal;
