@@ -1,0 +1,125 @@
+// Writes valid inputs for each fuzz target into FOLDER/<target>/.
+
+#include <iostream>
+
+#include "headrace/formats/array_record_index.h"
+#include "headrace/formats/array_record_options.h"
+#include "headrace/formats/chunk_records.h"
+#include "headrace/formats/example.h"
+#include "headrace/formats/tfrecord_writer.h"
+#include "support.h"
+
+namespace headrace {
+namespace {
+
+using Sink = FunctionRef<void(std::string_view target, std::string_view seed)>;
+
+struct SeedChunk {
+  SeedChunk(const Strings& records, const Compression& compression) : count(records.size()) {
+    std::vector<uint64_t> sizes;
+    std::string values;
+    for (const std::string& record : records) {
+      sizes.push_back(record.size());
+      values += record;
+    }
+    size = values.size();
+    data = riegeli::encode_simple_chunk(compression, sizes, values);
+  }
+
+  std::string text(bool with_length) const {
+    std::string text(1, type);
+    append_varint(text, count);
+    append_varint(text, size);
+    if (with_length) append_varint(text, data.size());
+    return text + data;
+  }
+
+  char type = 'r';
+  uint64_t count;
+  uint64_t size;
+  std::string data;
+};
+
+std::string described_file(const std::vector<SeedChunk>& chunks, const Compression& compression) {
+  std::string file = {64, 0, 64};  // An empty patch at the first chunk.
+  Strings footer(1);
+  uint64_t offset = riegeli::kSignatureSize;
+  uint64_t records = 0;
+  for (const SeedChunk& chunk : chunks) {
+    file += chunk.text(true);
+    footer.push_back(encode_footer_entry(offset, chunk.size, chunk.count));
+    offset += 40 + chunk.data.size();
+    records += chunk.count;
+  }
+  footer[0] = encode_footer_summary(chunks.size(), records, "group_size:1,");
+  return file + SeedChunk(footer, compression).text(true);
+}
+
+void array_record_seeds(Sink add) {
+  for (const char* codec : {"uncompressed", "zstd", "brotli", "snappy"}) {
+    const ArrayRecordOptions options = ArrayRecordOptions::parse(codec);
+    const SeedChunk single({"a record, a record, a record"}, options.compression);
+    const SeedChunk group({"one", "", "three"}, options.compression);
+    SeedChunk transposed(sample_transposed_records(), options.compression);
+    transposed.type = 't';
+    transposed.data = sample_transposed_chunk();
+    for (const SeedChunk& chunk : {single, group, transposed}) add("chunk", chunk.text(false));
+    add("array_record", described_file({single, single}, options.compression));
+    add("array_record", described_file({group, transposed, group}, options.compression));
+    add("options", options.text());
+  }
+  add("options", "default,transpose,transpose_bucket_size:1.5K,saturation_delay_ms:1");
+  add("options",
+      "readahead_buffer_size:auto,footer_prefetch_bytes:0,index_storage_option:in_memory");
+  add("options", "1.5 GiB");
+}
+
+void tfrecord_seeds(Sink add) {
+  const TemporaryFolder folder;
+  for (const auto container :
+       {std::optional<ZlibContainer>(), {ZlibContainer::kGzip}, {ZlibContainer::kZlib}}) {
+    write_records(*make_tfrecord_writer(folder / "seed", container), {"one", "", "three"});
+    add("tfrecord", read_bytes(folder / "seed"));
+  }
+}
+
+std::string delimited(uint64_t number, std::string_view payload) {
+  std::string message;
+  append_delimited_field(message, number, payload);
+  return message;
+}
+
+void example_seeds(Sink add) {
+  example::Builder builder;
+  builder.add("i", std::vector<int64_t>{1, -2});
+  builder.add("f", std::vector{0.5F, 2.0F});
+  builder.add("b", std::vector<std::string_view>{"text", ""});
+  const std::string record = builder.finish();
+  add("example", record);
+
+  Workspace workspace;
+  Arena arena(workspace);
+  std::string lists;
+  example::for_each_entry(record, example::Map::kFeatures, arena, [&](auto key, auto value) {
+    const std::string steps = delimited(1, value) + delimited(1, "") + delimited(1, value);
+    lists += delimited(1, delimited(1, key) + delimited(2, steps));
+  });
+  add("example", record + delimited(2, lists));
+}
+
+}  // namespace
+}  // namespace headrace
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::invalid_argument("usage: write_fuzz_seeds FOLDER");
+  int count = 0;
+  const auto add = [&](std::string_view target, std::string_view seed) {
+    headrace::write_bytes(headrace::concat(argv[1], "/fuzz_", target, "/seed-", count++), seed);
+  };
+  headrace::array_record_seeds(add);
+  headrace::tfrecord_seeds(add);
+  headrace::example_seeds(add);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
