@@ -1,0 +1,49 @@
+"""Measures or checks one contestant, in a process of its own: `measure.py WORKLOAD NAME SECONDS`.
+
+With no seconds it checks the output instead.
+"""
+
+import json
+import sys
+import time
+
+import inputs
+import psutil
+from workloads import WORKLOADS
+
+
+def peak_megabytes() -> float:
+    """The sum of the peak resident sizes of this process and its workers."""
+    process = psutil.Process()
+    total = 0
+    for each in [process, *process.children(recursive=True)]:
+        with open(f"/proc/{each.pid}/status") as status:
+            total += sum(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    return total / 1024
+
+
+def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
+    workload = WORKLOADS[workload_name]
+    contestant = workload.contestants[name]
+    start = contestant.prepare(inputs.paths(contestant.data))
+    if seconds == 0:
+        workload.check(start(), contestant.data)
+        return {}
+
+    began = time.perf_counter()
+    batches = start()
+    next(batches)
+    first_batch = time.perf_counter() - began
+
+    def rate_over(duration: float) -> float:
+        records, began = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - began) < duration:
+            records += workload.records_in(next(batches))
+        return records / elapsed
+
+    rate_over(seconds / 2)  # Workers start, tuners settle, and what was read ahead is used up.
+    return {"rate": rate_over(seconds), "first_batch": first_batch, "megabytes": peak_megabytes()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(sys.argv[1], sys.argv[2], float(sys.argv[3]))), flush=True)

@@ -1,0 +1,143 @@
+"""The workloads: their contestants, what a right answer is, and the targets."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import contestants
+import inputs
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Contestant:
+    data: str
+    prepare: Callable[[list[str]], contestants.Start]
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """That `contestant` has `ratio` times the rate of `peer`, and perhaps takes less memory."""
+
+    contestant: str
+    peer: str
+    ratio: float
+    in_less_memory: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    contestants: dict[str, Contestant]
+    targets: list[Target]
+    records_in: Callable[[Any], int]
+    check: Callable[[Iterator[Any], str], None]  # Takes a fresh stream, and the name of its data.
+    first_batch_seconds: float | None = None  # A target for Headrace's contestants.
+
+
+def _entry(data: str, prepare: Callable[..., contestants.Start], **options: Any) -> Contestant:
+    return Contestant(data, functools.partial(prepare, **options))
+
+
+def _check_epoch(rows: Iterator[Any], expected: collections.Counter[Any]) -> None:
+    first_epoch = [next(rows) for _ in range(expected.total())]
+    if collections.Counter(first_epoch) != expected:
+        raise AssertionError("The first epoch does not hold each record once")
+
+
+def _check_small(batches: Iterator[Any], data: str) -> None:
+    images, labels = inputs.fashion_mnist()
+    scaled = (hash((image * np.float32(1 / 255)).tobytes()) for image in images)
+    expected = collections.Counter(
+        list(zip(scaled, labels.tolist(), strict=True)) * (10 if "x10" in data else 1)
+    )
+    rows = (
+        (hash(image.tobytes()), int(label))
+        for batch in batches
+        for image, label in zip(np.asarray(batch["image"]), np.asarray(batch["label"]), strict=True)
+    )
+    _check_epoch(rows, expected)
+
+
+def _check_unchanged(batches: Iterator[Any], data: str) -> None:
+    images = (contestants.to_image(image.tobytes()) for image in inputs.fashion_mnist()[0])
+    rows = (hash(image.tobytes()) for batch in batches for image in batch)
+    _check_epoch(rows, collections.Counter(hash(image.tobytes()) for image in images))
+
+
+def _check_large(batches: Iterator[Any], data: str) -> None:
+    rows = (hash(row.tobytes()) for batch in batches for row in batch)
+    _check_epoch(rows, collections.Counter(map(hash, inputs.large_records())))
+
+
+def _labels_in(batch: Any) -> int:
+    return int(batch["label"].shape[0])
+
+
+def _scaling(kind: str) -> Workload:
+    return Workload(
+        {
+            "Headrace, 1 thread": _entry(f"examples.{kind}", contestants.headrace_small, threads=1),
+            "Headrace, 2 threads": _entry(
+                f"examples.{kind}", contestants.headrace_small, threads=2
+            ),
+            "Headrace, 2 threads, 10x records": _entry(
+                f"examples-x10.{kind}", contestants.headrace_small, threads=2
+            ),
+        },
+        [
+            Target("Headrace, 2 threads", "Headrace, 1 thread", 1.8),
+            Target("Headrace, 2 threads, 10x records", "Headrace, 2 threads", 0.9),
+        ],
+        _labels_in,
+        _check_small,
+    )
+
+
+WORKLOADS = {
+    "small": Workload(
+        {
+            "Headrace": _entry("examples.array_record", contestants.headrace_small),
+            "Grain": _entry("examples.array_record", contestants.grain_small, tuned=False),
+            "Grain, tuned": _entry("examples.array_record", contestants.grain_small, tuned=True),
+        },
+        [Target("Headrace", "Grain, tuned", 20, in_less_memory=True)],
+        _labels_in,
+        _check_small,
+        first_batch_seconds=0.1,
+    ),
+    "small-tfrecord": Workload(
+        {
+            "Headrace": _entry("examples.tfrecord", contestants.headrace_small),
+            "tf.data": _entry("examples.tfrecord", contestants.tf_data_small),
+        },
+        [Target("Headrace", "tf.data", 5, in_less_memory=True)],
+        _labels_in,
+        _check_small,
+        first_batch_seconds=0.1,
+    ),
+    "scaling": _scaling("array_record"),
+    "scaling-tfrecord": _scaling("tfrecord"),
+    "unchanged": Workload(
+        {
+            "Headrace": _entry("raw.array_record", contestants.unchanged, library="headrace"),
+            "Grain": _entry("raw.array_record", contestants.unchanged, library="grain"),
+            "Grain, tuned": _entry(
+                "raw.array_record", contestants.unchanged, library="grain", tuned=True
+            ),
+        },
+        [Target("Headrace", "Grain, tuned", 8)],
+        len,
+        _check_unchanged,
+    ),
+    "large": Workload(
+        {
+            "Headrace": _entry("large.array_record", contestants.headrace_large),
+            "Grain, tuned": _entry("large.array_record", contestants.grain_large),
+        },
+        [Target("Headrace", "Grain, tuned", 1, in_less_memory=True)],
+        len,
+        _check_large,
+    ),
+}
