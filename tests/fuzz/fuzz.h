@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "support.h"
+#include "../cpp/support.h"
 
 namespace headrace {
 

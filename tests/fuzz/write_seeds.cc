@@ -2,12 +2,12 @@
 
 #include <iostream>
 
+#include "../cpp/support.h"
 #include "headrace/formats/array_record_index.h"
 #include "headrace/formats/array_record_options.h"
 #include "headrace/formats/chunk_records.h"
 #include "headrace/formats/example.h"
 #include "headrace/formats/tfrecord_writer.h"
-#include "support.h"
 
 namespace headrace {
 namespace {
