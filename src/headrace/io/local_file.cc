@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "headrace/base/checksum.h"
@@ -15,6 +16,22 @@ namespace headrace {
 namespace {
 
 int64_t nanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+// Tells a file from another at the same path. The number alone would not: it is used again.
+struct Identity {
+  explicit Identity(const Descriptor& file) {
+    struct statx status {};
+    if (statx(file.number(), "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status) != 0) return;
+    inode = status.stx_ino;
+    if ((status.stx_mask & STATX_BTIME) != 0)
+      born = nanoseconds({status.stx_btime.tv_sec, status.stx_btime.tv_nsec});
+  }
+
+  bool operator==(const Identity&) const = default;
+
+  uint64_t inode = 0;
+  int64_t born = 0;
+};
 
 class LocalFile final : public File {
  public:
@@ -28,6 +45,7 @@ class LocalFile final : public File {
               nanoseconds(status.st_ctim), 0};
     stamp_.sample_hash = hash_samples(*file);
     last_checked_change_ = stamp_.changed;
+    identity_.emplace(*file);
   }
 
   const FilePath& path() const override { return path_; }
@@ -68,6 +86,11 @@ class LocalFile final : public File {
     // O_NONBLOCK keeps a named pipe from blocking here; it means nothing to a regular file.
     DescriptorPtr opened = open_descriptor(path_.absolute, O_RDONLY | O_NONBLOCK);
     if (!opened) throw SystemError(errno, name());
+    // Some network file systems renumber their files, so that alone proves nothing.
+    if (identity_ && nanoseconds(status_of(*opened).st_ctim) != last_checked_change_ &&
+        Identity(*opened) != *identity_) {
+      fail_as_changed();
+    }
     uint64_t ticket = retain_descriptor(opened);
     {
       const std::lock_guard lock(leaf_mutex(this));
@@ -113,14 +136,19 @@ class LocalFile final : public File {
     if (static_cast<uint64_t>(status.st_size) != size() ||
         nanoseconds(status.st_mtim) != stamp_.modified ||
         (changed != last_checked_change_ && hash_samples(file) != stamp_.sample_hash)) {
-      throw DataError("the file was changed or replaced after it was opened", name());
+      fail_as_changed();
     }
     if (changed != last_checked_change_) last_checked_change_ = changed;
+  }
+
+  [[noreturn]] void fail_as_changed() const {
+    throw DataError("the file was changed or replaced after it was opened", name());
   }
 
   const FilePath path_;
   const DescriptorPtr pinned_;
   FileStamp stamp_;
+  std::optional<Identity> identity_;
   mutable std::atomic<int64_t> last_checked_change_{0};
   mutable Lease lease_;
 };
