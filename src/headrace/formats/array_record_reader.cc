@@ -71,7 +71,10 @@ riegeli::Chunk ArrayRecordFile::verified_chunk(size_t chunk, Extent extent, char
 void ArrayRecordFile::read_single(RecordNumbers numbers, std::span<std::string_view> records,
                                   Arena& arena, size_t& done) const {
   const std::vector<Extent> extents = extents_of(numbers);
-  for (const Extent& extent : extents) check_size(extent);
+  for (size_t next = 0; done < numbers.size(); ++done) {
+    if (done == 0 || numbers[done] != numbers[done - 1]) check_size(extents[next++]);
+  }
+  done = 0;
   Arena scratch(arena.workspace());
   const bool in_place = !index_.compressed;
   const std::vector<char*> places = read_merged(*file_, extents, in_place ? arena : scratch);

@@ -30,9 +30,11 @@ class TfRecordFile final : public RecordFile {
     const std::vector<Extent> extents = extents_of(numbers);
     size_t done = 0;
     try {
-      for (const Extent& extent : extents) {
-        cache_.limits().record.check(extent.size - tfrecord::kFrameOverhead, "a record");
+      for (size_t next = 0; done < numbers.size(); ++done) {
+        if (done > 0 && numbers[done] == numbers[done - 1]) continue;
+        cache_.limits().record.check(extents[next++].size - tfrecord::kFrameOverhead, "a record");
       }
+      done = 0;
       const auto read_from = [&](const File& data) {
         const std::vector<char*> places = read_merged(data, extents, arena);
         size_t next = 0;
