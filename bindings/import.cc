@@ -22,13 +22,21 @@ ColumnPtr row_by_row(const ColumnPtr& column, Importer import) {
 bool is_text(PyObject* object) { return PyBytes_Check(object) || PyUnicode_Check(object); }
 DType text_dtype(PyObject* text) { return PyBytes_Check(text) ? DType::kBytes : DType::kStr; }
 
-bool begins_with_text(PyObject* object) {
-  for (int depth = 0; depth < NPY_MAXDIMS && (PyList_Check(object) || PyTuple_Check(object));
-       ++depth) {
-    if (Py_SIZE(object) == 0) return false;
+bool is_list(PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); }
+bool is_buffer(PyObject* object) { return PyByteArray_Check(object) || PyMemoryView_Check(object); }
+
+PyObject* first_item(PyObject* object) {
+  for (int depth = 0; depth < NPY_MAXDIMS && is_list(object) && Py_SIZE(object) > 0; ++depth)
     object = items_of(object)[0];
-  }
-  return is_text(object);
+  return object;
+}
+
+bool holds_only_integers(PyObject* object, int depth = 0) {
+  if (!is_list(object)) return PyLong_Check(object) || PyArray_IsScalar(object, Integer);
+  return depth < NPY_MAXDIMS && Py_SIZE(object) > 0 &&
+         std::ranges::all_of(items_of(object), [depth](PyObject* item) {
+           return holds_only_integers(item, depth + 1);
+         });
 }
 
 // Reads objects as arrays, and keeps alive all that they point to.
@@ -53,16 +61,20 @@ class LeafReader {
       const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
       if (overflow == 0) return scalar(DType::kInt64, Form::kHostScalar, value);
     }
-    if (PyByteArray_Check(object) || PyMemoryView_Check(object))
-      return read(keep(checked(PyBytes_FromObject(object))));
-    if (PyDict_Check(object) || object == Py_None) return std::nullopt;
+    if (is_buffer(object)) return read(keep(checked(PyBytes_FromObject(object))));
+    // NumPy would take the buffers in a list for rows of numbers.
+    if (PyDict_Check(object) || object == Py_None || is_buffer(first_item(object)))
+      return std::nullopt;
     // Fixed-width strings would lose their trailing NULs.
-    const nb::object array = contiguous(object, begins_with_text(object));
+    nb::object array = contiguous(object, is_text(first_item(object)) ? NPY_OBJECT : NPY_NOTYPE);
+    // NumPy rounds integers to floats if some need int64 and others uint64.
+    if (array && PyArray_TYPE(as_array(array)) == NPY_FLOAT64 && holds_only_integers(object))
+      array = as_unsigned(object, array);
     if (!array) return std::nullopt;
     const char kind = PyArray_DESCR(as_array(array))->kind;
     if (kind == 'O') return read_strings(array, Form::kArray);
     if (kind == 'S' || kind == 'U' || kind == 'T')
-      return read_strings(contiguous(array.ptr(), true), Form::kTextArray);
+      return read_strings(contiguous(object, NPY_OBJECT), Form::kTextArray);
     const std::optional<DType> dtype = dtype_of(PyArray_DESCR(as_array(array)));
     if (!dtype) return std::nullopt;
     const bool is_scalar = !PyArray_Check(object) && PyArray_NDIM(as_array(array)) == 0;
@@ -89,13 +101,21 @@ class LeafReader {
   }
 
   // Null for what NumPy makes no array of, such as a ragged list.
-  static nb::object contiguous(PyObject* object, bool as_objects) {
+  static nb::object contiguous(PyObject* object, int type) {
     PyObject* array =
-        PyArray_CheckFromAny(object, as_objects ? PyArray_DescrFromType(NPY_OBJECT) : nullptr, 0, 0,
-                             NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_NOTSWAPPED, nullptr);
+        PyArray_CheckFromAny(object, type == NPY_NOTYPE ? nullptr : PyArray_DescrFromType(type), 0,
+                             0, NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_NOTSWAPPED, nullptr);
     if (array != nullptr || !PyErr_ExceptionMatches(PyExc_ValueError)) return checked(array);
     PyErr_Clear();
     return {};
+  }
+
+  // Null if one of the integers is negative, as their `rounded` values show.
+  static nb::object as_unsigned(PyObject* integers, const nb::object& rounded) {
+    const std::span values(static_cast<const double*>(PyArray_DATA(as_array(rounded))),
+                           PyArray_SIZE(as_array(rounded)));
+    if (std::ranges::any_of(values, [](double value) { return value < 0; })) return {};
+    return contiguous(integers, NPY_UINT64);
   }
 
   std::optional<Leaf> read_strings(const nb::object& array, Form form) {
@@ -122,6 +142,8 @@ bool are_alike_dicts(Objects objects) {
   for (PyObject* object : objects) {
     if (!PyDict_Check(object) || PyDict_GET_SIZE(object) != PyDict_GET_SIZE(objects[0]))
       return false;
+    // An OrderedDict keeps its order apart from the dict that is walked here.
+    if (objects.size() > 1 && PyODict_CheckExact(object)) return false;
     Py_ssize_t place = 0;
     Py_ssize_t first_place = 0;
     PyObject* key = nullptr;
@@ -137,7 +159,8 @@ bool are_alike_dicts(Objects objects) {
 
 ColumnPtr split_into_fields(Objects dicts) {
   const auto result = std::make_shared<DictColumn>(dicts.size());
-  const nb::object keys = checked(PyDict_Keys(dicts[0]));
+  const nb::object keys =
+      checked(PyODict_CheckExact(dicts[0]) ? PyMapping_Keys(dicts[0]) : PyDict_Keys(dicts[0]));
   for (PyObject* key : items_of(keys)) {
     ObjectBuilder values(dicts.size());
     for (PyObject* dict : dicts) values.add_value(checked(PyObject_GetItem(dict, key)));
