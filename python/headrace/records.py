@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, overload
 
 from headrace import _native
+from headrace.sources._paths import name_and_location
 
 __all__ = ["ArrayRecordReader", "ArrayRecordWriter", "TFRecordWriter", "encode_example"]
 
@@ -149,7 +150,7 @@ class ArrayRecordReader(_RecordFile):
         self, path: _Path, options: str = "", *, file_reader_buffer_size: int | None = None
     ) -> None:
         def open_file(name: bytes) -> _native.Records:
-            shard = (name, os.path.join(os.getcwdb(), name), 0, None, None)
+            shard = (*name_and_location(os.fsdecode(name)), 0, None, None)
             return _native.open_records(_native.RecordFormat.ARRAY_RECORD, [shard])
 
         _native.check_reader_options(options)
@@ -200,6 +201,8 @@ class ArrayRecordReader(_RecordFile):
             if indices and not 0 <= min(indices) <= max(indices) < count:
                 raise _OutOfRangeError(f"The indices of {self._path} lie in [0, {count})")
             return records.read(indices)
+        if len(which) > 2:
+            raise TypeError(f"read() takes at most 2 arguments, not {len(which)}")
         begin, end = (bound + count if bound < 0 else bound for bound in map(operator.index, which))
         if not 0 <= begin < end <= count:
             raise IndexError(f"{self._path} has {count} records, so none from {begin} to {end}")
@@ -211,5 +214,5 @@ class ArrayRecordReader(_RecordFile):
         return records.read(range(len(records)))
 
 
-class _OutOfRangeError(IndexError, RuntimeError):
-    """array_record raises the second."""
+class _OutOfRangeError(IndexError, RuntimeError, TypeError):
+    """array_record raises the second for too large an index, and the third for a negative one."""

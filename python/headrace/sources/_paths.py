@@ -47,6 +47,13 @@ def find_shards(paths: Paths) -> list[Shard]:
     return [shard for entry in entries for shard in _shards_of(entry)]
 
 
+def name_and_location(path: str) -> tuple[bytes, bytes]:
+    """The name as given, and one that holds in any working directory."""
+    # abspath() would drop a `..` that follows a symbolic link.
+    location = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    return os.fsencode(path), os.fsencode(location)
+
+
 def _shards_of(entry: Any) -> list[Shard]:
     if not isinstance(entry, str | bytes | os.PathLike):
         if not isinstance(entry, FileInstruction):
@@ -61,28 +68,33 @@ def _shards_of(entry: Any) -> list[Shard]:
 
 def _expand(pattern: str) -> Iterator[str]:
     """Stops at the first name that is missing, so a mistyped count costs nothing."""
+    folder = _existing_folder(pattern)
     if os.path.lexists(pattern):
         yield pattern
-    elif braces := _BRACES.search(pattern):
+    elif braces := _BRACES.search(pattern, len(folder)):
         for choice in _choices(*braces.groups()):
             yield from _expand(pattern[: braces.start()] + choice + pattern[braces.end() :])
     elif (shards := _SHARD_COUNT.fullmatch(pattern)) and (count := int(shards[2])) > 0:
         for index in range(count):
             yield from _expand(f"{shards[1]}-{index:05d}-of-{count:05d}")
-    elif matches := _glob(pattern):
+    elif matches := _glob(folder, pattern[len(folder) :]):
         yield from matches
     else:
         cause = "No file matches" if glob.has_magic(pattern) else None
         raise file_error(errno.ENOENT, pattern, cause)
 
 
-def _glob(pattern: str) -> list[str]:
-    # The folders that exist are names, whatever characters they have.
+def _existing_folder(pattern: str) -> str:
+    """The start of a pattern that is a name, whatever characters it has."""
     folder = os.path.dirname(pattern)
     while folder not in ("", "/", "//") and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
-    matches = glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True)
-    return sorted(match for match in matches if not os.path.isdir(match))
+    return folder
+
+
+def _glob(folder: str, rest: str) -> list[str]:
+    matches = glob.glob(glob.escape(folder) + rest, recursive=True)
+    return sorted({match for match in matches if not os.path.isdir(match)})
 
 
 def _choices(first: str | None, last: str | None, listed: str | None) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, SupportsIndex
 
 from headrace import _native
 from headrace._errors import RecordIndexError
-from headrace.sources._paths import Paths, find_shards
+from headrace.sources._paths import Paths, find_shards, name_and_location
 
 
 class RecordDataSource:
@@ -18,10 +18,7 @@ class RecordDataSource:
     def __init__(self, paths: Paths) -> None:
         shards = find_shards(paths)
         self._paths = [shard.name for shard in shards]
-        # A later change of the working directory, or a worker with another, finds the same files.
-        located = [
-            (os.fsencode(s.name), os.fsencode(os.path.join(os.getcwd(), s.name))) for s in shards
-        ]
+        located = [name_and_location(shard.name) for shard in shards]
         self._records = _native.open_records(
             self._FORMAT,
             [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)],
