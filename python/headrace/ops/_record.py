@@ -1,6 +1,8 @@
 """Operators that parse records, and choose their fields."""
 
+import contextlib
 import dataclasses
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -75,14 +77,34 @@ class Feature:
         description: dict[str, Any] = {"dtype": name, "shape": shape_argument(self.shape)}
         if self.default is None:
             return description
-        is_text = name in ("bytes", "str")
-        default = np.array(self.default, object if is_text else numpy_dtype(name))
-        if is_text and not all(isinstance(item, bytes | str) for item in default.flat):
-            raise TypeError(f"The default of a {name} feature cannot be {self.default!r}")
-        if default.dtype.kind in "biu" and not np.array_equal(default, self.default):
-            raise ValueError(f"The default {self.default!r} does not fit in {name}")
-        items = list(default.flat) if is_text else default.tobytes()
-        return description | {"default": items, "default_is_scalar": default.ndim == 0}
+        given = np.array(self.default, object)
+        shape = description["shape"]
+        # A flat default is reshaped, as a stored feature is.
+        if given.ndim > 1 and (
+            given.ndim != len(shape)
+            or any(
+                wanted not in (-1, size) for wanted, size in zip(shape, given.shape, strict=True)
+            )
+        ):
+            raise ValueError(f"The default has the shape {given.shape}, not {self.shape}")
+        items = _default_items(given.ravel().tolist(), name)
+        return description | {"default": items, "default_is_scalar": given.ndim == 0}
+
+
+def _default_items(items: list[Any], dtype: str) -> list[bytes | str] | bytes:
+    is_text = dtype in ("bytes", "str")
+    for item in items:
+        if item is None or isinstance(item, bytes | str) != is_text:
+            raise TypeError(f"The default of a {dtype} feature cannot hold {item!r}")
+    if is_text:
+        return [
+            item.decode() if dtype == "str" and isinstance(item, bytes) else item for item in items
+        ]
+    with contextlib.suppress(OverflowError):
+        numbers = np.array(items, numpy_dtype(dtype))
+        if numbers.dtype.kind not in "biu" or numbers.tolist() == items:
+            return numbers.tobytes()
+    raise ValueError(f"The default {reprlib.repr(items)} does not fit in {dtype}")
 
 
 def _describe(features: Mapping[str, Feature]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import dataclasses
 import operator
 from typing import Any
 
+import numpy as np
+
 from headrace.ops._operator import (
     FieldOperator,
     Shape,
@@ -51,8 +53,12 @@ class Scale(FieldOperator):
     factor: float
     offset: float = 0
 
+    def _normalize(self) -> None:
+        super()._normalize()
+        freeze(self, factor=float(self.factor), offset=float(self.offset))
+
     def _arguments(self) -> dict[str, Any]:
-        return {"factor": float(self.factor), "offset": float(self.offset)}
+        return {"factor": self.factor, "offset": self.offset}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +82,12 @@ class OneHot(FieldOperator):
     depth: int
     dtype: Any = dataclasses.field(default="float32", kw_only=True)
 
+    def _normalize(self) -> None:
+        super()._normalize()
+        freeze(self, depth=operator.index(self.depth))
+
     def _arguments(self) -> dict[str, Any]:
-        return {"depth": operator.index(self.depth), "dtype": dtype_name(self.dtype)}
+        return {"depth": self.depth, "dtype": dtype_name(self.dtype)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +98,16 @@ class PadOrTrim(FieldOperator):
     value: float | bytes | str = 0
     axis: int = dataclasses.field(default=0, kw_only=True)
 
+    def _normalize(self) -> None:
+        super()._normalize()
+        value: Any = self.value
+        if isinstance(value, np.ndarray | np.generic) and not isinstance(value, bytes | str):
+            value = value.item()
+        if not isinstance(value, int | float | bytes | str):
+            raise TypeError(f"The padding value must be a number or a string, not {value!r}")
+        length, axis = map(operator.index, (self.length, self.axis))
+        freeze(self, length=length, value=value, axis=axis)
+
     def _arguments(self) -> dict[str, Any]:
-        return {
-            "length": operator.index(self.length),
-            "value": int(self.value) if isinstance(self.value, bool) else self.value,
-            "axis": operator.index(self.axis),
-        }
+        value = int(self.value) if isinstance(self.value, bool) else self.value
+        return {"length": self.length, "value": value, "axis": self.axis}
