@@ -1,6 +1,7 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings/errors.h"
+#include "bindings/flat_map.h"
 #include "bindings/handles.h"
 #include "bindings/objects.h"
 #include "bindings/python_stages.h"
@@ -8,10 +9,14 @@
 #include "headrace/base/settings.h"
 #include "headrace/engine/budget.h"
 #include "headrace/engine/evaluate.h"
+#include "headrace/order/permutation.h"
+#include "headrace/plan/drops.h"
 #include "headrace/stages/batch.h"
 #include "headrace/stages/reorder.h"
 #include "headrace/stages/select.h"
+#include "headrace/stages/skip_errors.h"
 #include "headrace/stages/sources.h"
+#include "headrace/stages/window_shuffle.h"
 
 namespace headrace::python {
 namespace {
@@ -32,8 +37,10 @@ nb::object element_at(const Plan& plan, nb::handle index, const Resources& resou
   const Position position = as_integer(index);
   Workspace workspace(resources.threads);
   const Block block = evaluate(plan.pointer, {&position, 1}, workspace);
-  if (const Gap* gap = block.gap_at(0); gap != nullptr && gap->failure)
-    raise_failure(*gap->failure);
+  if (const Gap* gap = block.gap_at(0); gap != nullptr && gap->failure) {
+    if (!is_forgiven(position, gap->failure)) raise_failure(*gap->failure);
+    log_notices();
+  }
   return export_slot(block, 0);
 }
 
@@ -93,6 +100,18 @@ void bind_plans(nb::module_& module) {
               Position length, bool wraps) {
              return after(plan, make_slice(parent_length, start, step, length, wraps));
            })
+      .def("window_shuffle",
+           [](const Plan& plan, Position length, Position size, uint32_t seed) {
+             return after(plan, make_window_shuffle(length, size, seed));
+           })
+      .def("skip_errors",
+           [](const Plan& plan, double max_fraction) {
+             return after(plan, make_skip_errors(max_fraction));
+           })
+      .def("flat_map",
+           [](const Plan& plan, std::string name, nb::handle function, Position fan_out) {
+             return after(plan, make_flat_map(std::move(name), function, fan_out));
+           })
       .def("lookup",
            [](const Plan& plan, Position parent_length, const Indices& indices) {
              const auto copy =
@@ -103,6 +122,10 @@ void bind_plans(nb::module_& module) {
                        const Handle<CollatorPtr>& collator) {
         return after(plan, make_batch(parent_length, size, batches, collator.pointer));
       });
+  module.def("permute", [](uint64_t index, uint64_t max_index, uint32_t seed, int rounds) {
+    Permutation(max_index, seed, rounds).apply({&index, 1});
+    return index;
+  });
   bind_sources(module);
   bind_selections(module);
 }

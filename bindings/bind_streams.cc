@@ -1,4 +1,5 @@
 #include "bindings/errors.h"
+#include "bindings/flat_map.h"
 #include "bindings/handles.h"
 #include "bindings/iterator_stream.h"
 #include "bindings/json.h"
@@ -8,7 +9,10 @@
 #include "headrace/engine/iterator.h"
 #include "headrace/engine/map_stream.h"
 #include "headrace/stages/batch_stream.h"
+#include "headrace/stages/counted_streams.h"
 #include "headrace/stages/element_stream.h"
+#include "headrace/stages/skip_errors.h"
+#include "headrace/stages/window_shuffle.h"
 
 namespace headrace::python {
 namespace {
@@ -19,6 +23,7 @@ using OutlineHandle = Handle<OutlinePtr>;
 nb::object next_element(Iterator& iterator) {
   const DropsDiscarded drops;
   const std::optional<Element> element = iterator.next();
+  log_notices();
   if (!element) throw nb::stop_iteration();
   if (element->failure) raise_failure(*element->failure);
   return element->column ? export_row(*element->column, element->row) : nb::none();
@@ -77,6 +82,11 @@ void bind_iterator(nb::module_& module) {
 // A stream has one reader, so whatever is made from a handle empties it.
 void bind_streams(nb::module_& module) {
   bind_outline(module);
+  nb::class_<DropLimits>(module, "DropLimits").def(nb::init<double, double>());
+  nb::enum_<States>(module, "States")
+      .value("PRESENT", States::kPresent)
+      .value("COPIED", States::kCopied)
+      .value("DEFERRED", States::kDeferred);
   nb::class_<StreamHandle>(module, "Stream")
       .def_prop_ro("is_native",
                    [](const StreamHandle& self) { return self.pointer->venue() == Venue::kNative; })
@@ -88,9 +98,9 @@ void bind_streams(nb::module_& module) {
           })
       .def("steps",
            [](StreamHandle& self, const std::vector<Handle<Steps::value_type>>& steps, int64_t lane,
-              int64_t lanes) {
-             return handle_of(
-                 make_step_stream(std::move(self.pointer), pointers_of(steps), lane, lanes));
+              int64_t lanes, DropLimits limits) {
+             return handle_of(make_step_stream(std::move(self.pointer), pointers_of(steps), lane,
+                                               lanes, limits));
            })
       .def("batch",
            [](StreamHandle& self, size_t size, bool drop_remainder,
@@ -98,23 +108,51 @@ void bind_streams(nb::module_& module) {
              return handle_of(make_batch_stream(std::move(self.pointer), size, drop_remainder,
                                                 collator.pointer, resources.threads));
            })
+      .def("window_shuffle",
+           [](StreamHandle& self, size_t size, uint32_t seed, bool reverse) {
+             return handle_of(
+                 make_window_shuffle_stream(std::move(self.pointer), size, seed, reverse));
+           })
+      .def("repeat",
+           [](StreamHandle& self, int64_t epochs) {
+             return handle_of(make_repeat_stream(std::move(self.pointer), epochs));
+           })
+      .def("limit",
+           [](StreamHandle& self, int64_t count) {
+             return handle_of(make_limit_stream(std::move(self.pointer), count));
+           })
+      .def("skip_errors",
+           [](StreamHandle& self, double max_fraction) {
+             return handle_of(make_skip_errors_stream(std::move(self.pointer), max_fraction));
+           })
+      .def("flat_map",
+           [](StreamHandle& self, std::string name, nb::handle function) {
+             return handle_of(
+                 make_flat_map_stream(std::move(self.pointer), std::move(name), function));
+           })
+      .def("prefetch",
+           [](StreamHandle& self, const Resources& resources, size_t least, size_t most) {
+             return handle_of(
+                 make_prefetch_stream(std::move(self.pointer), {least, most}, resources));
+           })
       .def("ahead", [](StreamHandle& self, const Resources& resources) {
         return handle_of(make_ahead_stream(std::move(self.pointer), resources));
       });
   module.def("map_stream", [](const Handle<NodePtr>& plan, Position length,
                               const Resources& resources, bool keep_holes, size_t user_threads,
-                              size_t user_buffer, size_t unit, size_t fixed_block_slots) {
+                              size_t user_buffer, size_t unit, size_t fixed_block_slots,
+                              DropLimits limits) {
     return handle_of(make_map_stream(plan.pointer, length,
-                                     {user_threads, user_buffer, unit, fixed_block_slots},
+                                     {user_threads, user_buffer, unit, fixed_block_slots, limits},
                                      resources, keep_holes));
   });
   module.def("iterator_stream", [](std::string name, nb::handle next, nb::handle get_state,
-                                   nb::handle set_state, nb::handle start_prefetch,
-                                   bool keeps_history, const std::vector<OutlineHandle>& parents) {
+                                   nb::handle set_state, nb::handle start_prefetch, States states,
+                                   const std::vector<OutlineHandle>& parents) {
     IteratorMethods methods{WeakFunction(next), WeakFunction(get_state), WeakFunction(set_state),
                             WeakFunction(start_prefetch)};
-    return handle_of(make_iterator_stream(std::move(name), std::move(methods), keeps_history,
-                                          pointers_of(parents)));
+    return handle_of(
+        make_iterator_stream(std::move(name), std::move(methods), states, pointers_of(parents)));
   });
   bind_iterator(module);
 }

@@ -1,5 +1,7 @@
 #include "bindings/errors.h"
 
+#include "headrace/base/host.h"
+#include "headrace/plan/notice.h"
 #include "headrace/plan/run_stage.h"
 
 namespace headrace::python {
@@ -50,6 +52,23 @@ std::string describe_place(const Failure& failure) {
                 origin.record, " of ", origin.source);
 }
 
+// With notes on where it arose.
+nb::object exception_of(const Failure& failure) {
+  nb::object exception;
+  try {
+    rethrow(failure);
+  } catch (const std::exception&) {
+    exception = to_python(std::current_exception());
+  }
+  if (failure.ends_stream) return exception;
+  const nb::object add_note = imported("headrace._errors", "add_note");
+  if (!failure.stage.empty())
+    call(add_note, {exception.ptr(), make_message(describe_place(failure)).ptr()});
+  if (!failure.remark.empty())
+    call(add_note, {exception.ptr(), make_message(failure.remark).ptr()});
+  return exception;
+}
+
 }  // namespace
 
 void register_errors() {
@@ -65,24 +84,28 @@ FailurePtr python_failure(const std::string& stage) {
   } catch (const PythonError& error) {
     failure->ends_stream =
         PyErr_GivenExceptionMatches(error.object.get(), PyExc_StopIteration) != 0;
+    failure->is_skippable =
+        !failure->ends_stream &&
+        call(imported("headrace._runtime", "is_skippable"), {error.object.get()}).is(Py_True);
   } catch (const std::exception&) {
     return failure;
   }
   return failure;
 }
 
-void raise_failure(const Failure& failure) {
-  nb::object exception;
-  try {
-    rethrow(failure);
-  } catch (const std::exception&) {
-    exception = to_python(std::current_exception());
+void log_notices() {
+  for (const Notice& notice : take_notices()) {
+    nb::object exception = nb::none();
+    try {
+      if (notice.failure) exception = exception_of(*notice.failure);
+    } catch (const Stopped&) {
+      exception = to_python(notice.failure->error);  // Its pipeline has gone, and its origin too.
+    }
+    call(imported("headrace._runtime", "log_notice"),
+         {make_message(notice.text).ptr(), exception.ptr()});
   }
-  if (!failure.ends_stream && !failure.stage.empty()) {
-    call(imported("headrace._errors", "add_note"),
-         {exception.ptr(), make_message(describe_place(failure)).ptr()});
-  }
-  throw PythonError(exception);
 }
+
+void raise_failure(const Failure& failure) { throw PythonError(exception_of(failure)); }
 
 }  // namespace headrace::python

@@ -11,6 +11,9 @@ void register_errors();
 // The exception being handled, as the failure of one element in `stage`.
 FailurePtr python_failure(const std::string& stage);
 
+// Writes the engine's notices to Python's log.
+void log_notices();
+
 // Raises the failure's own exception, with a note that names its stage, file and record.
 [[noreturn]] void raise_failure(const Failure& failure);
 

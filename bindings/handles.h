@@ -40,5 +40,9 @@ void bind_records(nb::module_& module);
 void bind_stages(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_streams(nb::module_& module);
+void bind_merging(nb::module_& module);
+void bind_packing(nb::module_& module);
+void bind_readers(nb::module_& module);
+void bind_workers(nb::module_& module);
 
 }  // namespace headrace::python

@@ -11,38 +11,45 @@ namespace {
 struct PresentState final : Trail {
   explicit PresentState(WeakFunction function) : get_state(std::move(function)) {}
   Json state_after(size_t /*slot*/) const override {
-    return opaque_json(call(get_state.lock(), {}));
+    return opaque_json(deep_copy(call(get_state.lock(), {})));
   }
 
   WeakFunction get_state;
 };
 
 struct CopiedStates final : Trail {
+  explicit CopiedStates(States kind) : are_deferred(kind == States::kDeferred) {}
+
   // An iterator that has no state to give is at fault only when one is asked for.
   void add(nb::handle get_state) {
     try {
-      states.emplace_back(opaque_json(deep_copy(call(get_state, {}))), nullptr);
+      const nb::object state = call(get_state, {});
+      states.emplace_back(share(are_deferred ? state : deep_copy(state)), nullptr);
     } catch (const PythonError&) {
-      states.emplace_back(Json(), std::current_exception());
+      states.emplace_back(nullptr, std::current_exception());
     }
   }
 
   Json state_after(size_t slot) const override {
     if (states[slot].second) std::rethrow_exception(states[slot].second);
-    return states[slot].first;
+    PyObject* state = states[slot].first.get();
+    return opaque_json(are_deferred ? call(state, {}) : nb::borrow(state));
   }
 
-  std::vector<std::pair<Json, std::exception_ptr>> states;
+  bool are_deferred;
+  std::vector<std::pair<Reference, std::exception_ptr>> states;
 };
 
 class IteratorStream final : public Stream {
  public:
-  IteratorStream(const MeterPtr& meter, IteratorMethods methods, bool keeps_history,
+  IteratorStream(const MeterPtr& meter, IteratorMethods methods, States states,
                  std::vector<OutlinePtr> parents)
       : Stream(Venue::kUser, extend_outline(std::move(parents), {meter})),
         meter_(meter),
         methods_(std::move(methods)),
-        present_(keeps_history ? nullptr : std::make_shared<PresentState>(methods_.get_state)) {}
+        states_(states),
+        present_(states != States::kPresent ? nullptr
+                                            : std::make_shared<PresentState>(methods_.get_state)) {}
 
   Parcel next(size_t wanted) override {
     constexpr size_t kMostSlots = 1024;
@@ -50,7 +57,7 @@ class IteratorStream final : public Stream {
     // The end came while a parcel was being filled, and the iterator should see it only once.
     if (std::exchange(has_just_ended_, false)) return {};
     const nb::object next = methods_.next.lock();
-    const auto copies = present_ ? nullptr : std::make_shared<CopiedStates>();
+    const auto copies = present_ ? nullptr : std::make_shared<CopiedStates>(states_);
     ObjectBuilder output(wanted);
     for (FailurePtr failure; !failure && output.size() < wanted;) {
       check_stop();
@@ -71,7 +78,7 @@ class IteratorStream final : public Stream {
 
   Checkpoint checkpoint() override {
     if (present_) return {present_, 0};
-    const auto copies = std::make_shared<CopiedStates>();
+    const auto copies = std::make_shared<CopiedStates>(states_);
     copies->add(methods_.get_state.lock());
     return {copies, 0};
   }
@@ -86,16 +93,17 @@ class IteratorStream final : public Stream {
  private:
   const MeterPtr meter_;
   const IteratorMethods methods_;
+  const States states_;
   const TrailPtr present_;
   bool has_just_ended_ = false;
 };
 
 }  // namespace
 
-StreamPtr make_iterator_stream(std::string name, IteratorMethods methods, bool keeps_history,
+StreamPtr make_iterator_stream(std::string name, IteratorMethods methods, States states,
                                std::vector<OutlinePtr> parents) {
   return std::make_shared<IteratorStream>(std::make_shared<Meter>(std::move(name), Venue::kUser),
-                                          std::move(methods), keeps_history, std::move(parents));
+                                          std::move(methods), states, std::move(parents));
 }
 
 }  // namespace headrace::python

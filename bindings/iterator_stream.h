@@ -12,10 +12,14 @@ struct IteratorMethods {
   WeakFunction start_prefetch;
 };
 
-// A Python iterator as a stream. Its state may be costly, so it is copied after each element only
-// with `keeps_history`, which any stage needs that holds elements back. Otherwise every checkpoint
-// stands for the iterator's present state.
-StreamPtr make_iterator_stream(std::string name, IteratorMethods methods, bool keeps_history,
+// How a stream knows the states of a Python iterator.
+enum class States {
+  kPresent,   // Every checkpoint stands for the present one. No later stage may hold elements back.
+  kCopied,    // One is copied after each element, which may be costly.
+  kDeferred,  // After each element, get_state() gives a function that can spell that one out.
+};
+
+StreamPtr make_iterator_stream(std::string name, IteratorMethods methods, States states,
                                std::vector<OutlinePtr> parents);
 
 }  // namespace headrace::python

@@ -21,8 +21,11 @@ Json convert_dict(PyObject* dict, int depth) {
   const nb::object pairs = checked(PyDict_Items(dict));
   Json::Dict entries;
   for (PyObject* pair : items_of(pairs)) {
-    if (!PyUnicode_Check(items_of(pair)[0])) return Json::Opaque{};
-    entries.emplace_back(text_of(items_of(pair)[0]), convert(items_of(pair)[1], depth + 1));
+    PyObject* key = items_of(pair)[0];
+    if (!PyUnicode_Check(key) && !PyLong_CheckExact(key)) return Json::Opaque{};
+    // An integer key becomes a string, as it does in JSON.
+    entries.emplace_back(text_of(checked(PyObject_Str(key))),
+                         convert(items_of(pair)[1], depth + 1));
   }
   return entries;
 }

@@ -13,5 +13,9 @@ NB_MODULE(_native, module) {
   bind_stages(module);
   bind_plans(module);
   bind_streams(module);
+  bind_merging(module);
+  bind_packing(module);
+  bind_readers(module);
+  bind_workers(module);
   module.def("drop_discarded", drop_discarded);
 }

@@ -45,7 +45,7 @@ class PythonSource final : public Source {
 
   // Null if the elements have to be read one by one, which also finds those that fail.
   nb::object read_together(PositionSpan positions) const {
-    if (!get_many_ || positions.size() == 1) return {};
+    if (!get_many_) return {};
     const nb::object indices = checked(PyList_New(0));
     for (const Position position : positions)
       checked(PyList_Append(indices.ptr(), integer(index_of(position)).ptr()));

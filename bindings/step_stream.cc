@@ -42,7 +42,7 @@ struct StepTrail final : Trail {
 
 class StepStream final : public Stream {
  public:
-  StepStream(StreamPtr parent, Steps steps, int64_t lane, int64_t lanes)
+  StepStream(StreamPtr parent, Steps steps, int64_t lane, int64_t lanes, DropLimits limits)
       : Stream(*parent, meters_of(steps)),
         input_(std::move(parent)),
         steps_(std::move(steps)),
@@ -50,6 +50,7 @@ class StepStream final : public Stream {
         lanes_(lanes) {
     for (const auto& step : steps_) {
       if (const char* key = counter_key(*step)) keys_->push_back(key);
+      drops_.emplace_back(step->meter()->name, limits);
     }
     counters_.resize(keys_->size());
   }
@@ -97,7 +98,7 @@ class StepStream final : public Stream {
   // The slot under the cursor after all steps. Null if it is dropped or fails; as in Grain, the
   // step that fails does not count it.
   nb::object take(std::vector<Step::Caller>& callers, FailurePtr& failure) {
-    if (const Gap* gap = input_.block().gap_at(input_.slot())) failure = gap->failure;
+    failure = input_.failure_here();
     if (failure) return {};
     nb::object element = export_slot(input_.block(), input_.slot());
     auto counter = counters_.begin();
@@ -111,8 +112,10 @@ class StepStream final : public Stream {
           element = callers[i](std::move(element), index);
       } catch (const std::exception&) {
         failure = python_failure(step.meter()->name);
-        return {};
       }
+      if (!failure && step.kind() == Step::Kind::kFilter)
+        failure = drops_[i].count(element.is_valid());
+      if (failure) return {};
       if (counts) ++*counter++;
     }
     return element;
@@ -124,12 +127,14 @@ class StepStream final : public Stream {
   const int64_t lanes_;
   const std::shared_ptr<Keys> keys_ = std::make_shared<Keys>();
   std::vector<int64_t> counters_;
+  std::vector<DropCounter> drops_;  // One for each step.
 };
 
 }  // namespace
 
-StreamPtr make_step_stream(StreamPtr parent, Steps steps, int64_t lane, int64_t lanes) {
-  return std::make_shared<StepStream>(std::move(parent), std::move(steps), lane, lanes);
+StreamPtr make_step_stream(StreamPtr parent, Steps steps, int64_t lane, int64_t lanes,
+                           DropLimits limits) {
+  return std::make_shared<StepStream>(std::move(parent), std::move(steps), lane, lanes, limits);
 }
 
 }  // namespace headrace::python

@@ -19,3 +19,16 @@ __all__ = [
     "sources",
     "transforms",
 ]
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    for module in ("", "_options", "_loader", "_record", "_config"):
+        try:
+            if not module:
+                return importlib.import_module(f"headrace.{name}")
+            return getattr(importlib.import_module(f"headrace.{module}"), name)
+        except (ModuleNotFoundError, AttributeError):
+            pass
+    raise AttributeError(name)

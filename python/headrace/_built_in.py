@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from headrace import _native
 from headrace._dataset import IterDataset, MapDataset
 from headrace._iterator import DatasetIterator, EngineIterator
-from headrace._lowering import Demand, Lowering
+from headrace._lowering import Demand, Lowering, ancestry
 from headrace._steps import Step
 
 T = TypeVar("T")
@@ -57,6 +57,9 @@ class Stepping:
     _step: Step | None = None
     _parent: Any
 
+    def _runs_user_code(self) -> bool:
+        return self._step is not None and self._step.operator is None
+
     def _chain(self) -> tuple[Any, list[Step]]:
         """The nearest dataset upstream that is of another sort, and the steps since."""
         steps = []
@@ -66,6 +69,11 @@ class Stepping:
             steps.append(dataset._step)
             dataset = dataset._parent
         return dataset, [step for step in reversed(steps) if step is not None]
+
+
+def runs_user_code(dataset: Any) -> bool:
+    """Whether any stage of the pipeline does, so that worker processes can speed it up."""
+    return any(not node._is_built_in() or node._runs_user_code() for node in ancestry(dataset))
 
 
 def make_step(dataset: Any, method: str, transform: Any, seed: int | None) -> Step:

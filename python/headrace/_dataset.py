@@ -6,17 +6,19 @@ import abc
 import builtins
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from headrace import _native, _report, _seeds, transforms
+from headrace import _context, _native, _report, _seeds, transforms
 from headrace._iterator import DatasetIterator, EngineIterator
 from headrace._lowering import Demand, Lowering
-from headrace._options import ReadOptions
+from headrace._options import MultiprocessingOptions, ReadOptions
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from headrace.sharding import ShardOptions
     from headrace.sources import RandomAccessDataSource
 
 T = TypeVar("T")
@@ -34,6 +36,12 @@ def _parse_caps(threads: int | None, memory: int | str | None) -> Caps:
     return threads, memory
 
 
+def _parse_fraction(max_fraction: float) -> float:
+    if not 0 <= max_fraction <= 1:
+        raise ValueError(f"max_fraction must lie between 0 and 1, got {max_fraction}")
+    return float(max_fraction)
+
+
 def apply_transformations(
     ds: Any, transformations: transforms.Transformation | transforms.Transformations
 ) -> Any:
@@ -48,6 +56,8 @@ def apply_transformations(
                 ds = ds.random_map(each)
             case transforms.MapWithIndex():
                 ds = ds.map_with_index(each)
+            case transforms.FlatMap():
+                ds = ds.flat_map(each)
             case transforms.Filter():
                 ds = ds.filter(each)
             case _:
@@ -57,6 +67,7 @@ def apply_transformations(
 
 class _Dataset:
     _parents: tuple[Any, ...] = ()
+    _stats = _context.NoRecorder()
 
     def __init__(self, parents: Any = ()) -> None:
         super().__init__()
@@ -76,6 +87,12 @@ class _Dataset:
     def _default_seed(self) -> int | None:
         return _seeds.derive_seed(self)
 
+    @property
+    def _element_spec(self) -> Any:
+        from headrace import _specs
+
+        return _specs.infer(self)
+
     def pipe(self, func: Callable[..., S], /, *args: Any, **kwargs: Any) -> S:
         """Returns `func(self, *args, **kwargs)`."""
         return func(self, *args, **kwargs)
@@ -83,14 +100,51 @@ class _Dataset:
     def explain(self) -> str:
         """The plan as it will run: its stages, what was fused, and what runs in Python."""
         lowering = Lowering(self)
-        return _report.explain(EngineIterator(self._stream(lowering), lowering)._engine.outline)
+        stream = lowering.stream(self, Demand())
+        return _report.explain(EngineIterator(stream, lowering)._engine.outline)
 
-    def _stream(self, lowering: Lowering) -> _native.Stream:
-        return lowering.stream(self, Demand())  # type: ignore[arg-type]
+    def mp_prefetch(
+        self,
+        options: MultiprocessingOptions | None = None,
+        worker_init_fn: Callable[[int, int], None] | None = None,
+        sequential_slice: bool = False,
+    ) -> IterDataset[Any]:
+        """Cuts the pipeline into lanes, and takes from them in turn, as Grain does.
+
+        Each lane has a process, unless no stage runs the user's code. Without options there are 10.
+
+        Args:
+            options: The number of lanes, on which the order depends in general.
+            worker_init_fn: Called in each process with its number and their count.
+            sequential_slice: Gives each lane a contiguous block of every source, not a stride.
+        """
+        from headrace._workers import mp_prefetch
+
+        options = options or MultiprocessingOptions(num_workers=10)
+        return mp_prefetch(self._in_order(), options, worker_init_fn, sequential_slice)
+
+    def distribute(self, *, processes: int | None = None) -> IterDataset[Any]:
+        """The same elements, order and states, with the stages upstream in worker processes.
+
+        This declares that their functions are pure. By default there is a process for each core.
+        """
+        from headrace._workers import distribute
+
+        return distribute(self._in_order(), processes)
+
+    def _in_order(self) -> Any:
+        return self
+
+    def _runs_user_code(self) -> bool:
+        """Whether this built-in stage does, leaving its parents aside."""
+        return False
 
     def _is_built_in(self) -> bool:
         """Whether the engine may stand in for this dataset's `__getitem__` or `__iter__`."""
         return False
+
+    def _overrides_iter(self) -> bool:
+        return not self._is_built_in()
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         raise NotImplementedError
@@ -220,8 +274,46 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         """The elements in order, read ahead, without the Nones unless `allow_nones`."""
         return _iters.PrefetchIterDataset(self, read_options or ReadOptions(), allow_nones)
 
-    def _stream(self, lowering: Lowering) -> _native.Stream:
-        return self._lower_stream(lowering, Demand())
+    def flat_map(self, transform: transforms.FlatMap) -> MapDataset[Any]:
+        """Gives each element `transform.max_fan_out` indices: its outputs, then None."""
+        return _rare_maps.FlatMapMapDataset(self, transform)
+
+    def skip_errors(self, *, max_fraction: float = 0.01) -> MapDataset[T]:
+        """Drops, logs and counts the elements that raise upstream, as a filter would drop them.
+
+        Past `max_fraction` of a window of 1,000 positions the error is raised. So is every
+        `MemoryError`, and every failure of storage or the network.
+        """
+        return _rare_maps.SkipErrorsMapDataset(self, _parse_fraction(max_fraction))
+
+    def split(
+        self, fractions: Sequence[float], *, seed: int, stratify: Any = None, groups: Any = None
+    ) -> list[MapDataset[T]]:
+        """Disjoint datasets whose members never change with the epoch.
+
+        Args:
+            fractions: The share of each.
+            seed: Decides the members.
+            stratify: Labels whose proportions each part keeps.
+            groups: Labels whose elements stay together.
+        """
+        from headrace import _partition
+
+        return _partition.split(self, fractions, seed, stratify, groups)
+
+    def batch_sharded(
+        self, batch_size: int, shard_options: ShardOptions
+    ) -> MapDataset[tuple[Any, np.ndarray]]:
+        """One host's `(batch, mask)` pairs: all take as many steps, and mark each record once."""
+        from headrace import _partition
+
+        return _partition.batch_sharded(self, batch_size, shard_options)
+
+    def _in_order(self) -> IterDataset[T]:
+        return self.to_iter_dataset()
+
+    def _overrides_iter(self) -> bool:
+        return type(self).__iter__ is not MapDataset.__iter__
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
         raise NotImplementedError
@@ -230,7 +322,17 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         return lowering.stream(self.to_iter_dataset(), demand)
 
 
-class IterDataset(_Dataset, Iterable[T], metaclass=abc.ABCMeta):
+class _IterDatasetConstructors(abc.ABCMeta):
+    def mix(
+        cls,
+        datasets: Sequence[IterDataset[T]] | Mapping[str, IterDataset[T]],
+        weights: Sequence[float] | Mapping[str, float] | None = None,
+    ) -> IterDataset[T]:
+        """Takes from the datasets in a fixed pattern, by weight, until the chosen one has ended."""
+        return _streams.MixedIterDataset(datasets, weights)
+
+
+class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
     """A dataset that is read in order."""
 
     def __init__(
@@ -293,7 +395,23 @@ class IterDataset(_Dataset, Iterable[T], metaclass=abc.ABCMeta):
         """Caps the pipeline's native threads and the bytes that it reads ahead, as `"4GiB"`."""
         return _iters.CappedIterDataset(self, _parse_caps(threads, memory))
 
+    def flat_map(
+        self, transform: transforms.FlatMap | Callable[[T], Iterable[S]]
+    ) -> IterDataset[S]:
+        """The elements that `transform` makes of each element, in order."""
+        return _streams.FlatMapIterDataset(self, transform)
+
+    def skip_errors(self, *, max_fraction: float = 0.01) -> IterDataset[T]:
+        """As for a `MapDataset`. Put it before `batch`, or a failure takes its batch along."""
+        return _streams.SkipErrorsIterDataset(self, _parse_fraction(max_fraction))
+
+    def prefetch(self, multiprocessing_options: MultiprocessingOptions) -> IterDataset[T]:
+        """A deprecated spelling of `mp_prefetch`."""
+        warnings.warn("Use `mp_prefetch` instead.", DeprecationWarning, stacklevel=2)
+        return self.mp_prefetch(multiprocessing_options)
+
 
 # The built-in datasets derive from the classes above.
 from headrace import _iter_datasets as _iters  # noqa: E402
 from headrace import _map_datasets as _maps  # noqa: E402
+from headrace import _rare_maps, _streams  # noqa: E402

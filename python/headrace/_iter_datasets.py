@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from headrace._built_in import BuiltInIterDataset, Stepping, make_step, positive
 from headrace._dataset import Caps, IterDataset, MapDataset
 from headrace._lowering import Demand, Lowering
 from headrace._options import ReadOptions
+from headrace._slicing import slice_parents
 from headrace._steps import Step
 
 T = TypeVar("T")
@@ -23,6 +23,12 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
         super().__init__(parent)
         self._read_options = options
         self._allow_nones = bool(allow_nones)
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        if sequential_slice:
+            slice_parents(self, sl, sequential_slice)
+        else:
+            self._parents = (self._parent.slice(sl),)
 
     def _lower_stream(
         self, lowering: Lowering, demand: Demand, steps: Sequence[Step] = ()
@@ -40,6 +46,7 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
             min(self._read_options.prefetch_buffer_size, sys.maxsize),
             demand.unit,
             _lowering.FIXED_BLOCK_SLOTS,
+            lowering.drop_limits,
         )
 
 
@@ -48,14 +55,14 @@ class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
         start, steps = self._chain()
         # Before `to_iter_dataset`, native operators run on all cores.
         leading = list(itertools.takewhile(lambda step: step.operator is not None, steps))
-        demand = Demand(
+        demand = demand.but(
             unit=demand.unit if leading == steps else 1,
             history=demand.history or any(step.operator is not None for step in steps),
         )
         if isinstance(start, PrefetchIterDataset):
             stream = start._lower_stream(lowering, demand, leading)
-            return lowering.stream_steps(stream, steps[len(leading) :])
-        return lowering.stream_steps(lowering.stream(start, demand), steps)
+            return lowering.stream_steps(stream, steps[len(leading) :], demand.lane)
+        return lowering.stream_steps(lowering.stream(start, demand), steps, demand.lane)
 
 
 class StepIterDataset(_SteppingIterDataset[T]):
@@ -93,8 +100,11 @@ class BatchIterDataset(BuiltInIterDataset[T]):
         self._drop_remainder = bool(drop_remainder)
         self._batch_fn = batch_fn
 
+    def _runs_user_code(self) -> bool:
+        return self._batch_fn is not None
+
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        stream = lowering.stream(self._parent, dataclasses.replace(demand, unit=self._size))
+        stream = lowering.stream(self._parent, demand.but(unit=self._size))
         if self._batch_fn is not None:
             stream = lowering.ahead(stream)
         collator = lowering.collator(self._batch_fn, stream.is_native)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace import _native, _report, _runtime
+from headrace import _context, _native, _report, _runtime
 
 if TYPE_CHECKING:
     from headrace._lowering import Lowering
@@ -20,10 +20,12 @@ class DatasetIterator(Iterator[T], abc.ABC):
 
     _parents: tuple[DatasetIterator[Any], ...] = ()
     _closed = False
+    _stats = _context.NoRecorder()
 
     def __init__(self, parents: DatasetIterator[Any] | Sequence[DatasetIterator[Any]] = ()) -> None:
         super().__init__()
         self._parents = tuple(parents) if isinstance(parents, Sequence) else (parents,)
+        self._ctx = _context.current()
 
     @property
     def _parent(self) -> DatasetIterator[Any]:
@@ -40,6 +42,26 @@ class DatasetIterator(Iterator[T], abc.ABC):
     @abc.abstractmethod
     def set_state(self, state: dict[str, Any]) -> None:
         """Goes on from a state of this pipeline's, or of the same pipeline under Grain."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """PyTorch's spelling of `get_state`."""
+        return self.get_state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """PyTorch's spelling of `set_state`."""
+        self.set_state(state)
+
+    async def save(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 API: takes the state now, and returns the step that writes it."""
+        from headrace.checkpoint import _storage
+
+        return _storage.save_later(self, directory)
+
+    async def load(self, directory: Any) -> Awaitable[None]:
+        """For Orbax's v1 API: returns the step that reads the state and sets it."""
+        from headrace.checkpoint import _storage
+
+        return _storage.load_later(self, directory)
 
     def start_prefetch(self) -> None:
         """Begins reading ahead now, rather than at the first `next`."""

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
-from headrace import _native
+from headrace import _context, _native
+from headrace._context import Context, Lane
 from headrace._steps import Step, name_of
 
 if TYPE_CHECKING:
-    from headrace._dataset import IterDataset, MapDataset
-    from headrace._iterator import DatasetIterator
+    from headrace._dataset import MapDataset
+
 
 # For tests: if not zero, every block has this many elements.
 FIXED_BLOCK_SLOTS = 0
-
-# Set while a user's `__iter__` runs, so that the iterators it makes share their consumer's caps.
-_enclosing: contextvars.ContextVar[_native.Resources | None] = contextvars.ContextVar(
-    "headrace_resources", default=None
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +27,11 @@ class Demand:
 
     unit: int = 1  # They batch this many elements.
     history: bool = False  # They may hold elements back, and so need earlier states.
+    survives_errors: bool = False  # They go on reading after a failure.
+    lane: Lane = dataclasses.field(default_factory=lambda: _context.current().mp_context)
+
+    def but(self, **changes: Any) -> Demand:
+        return dataclasses.replace(self, **changes)
 
 
 def ancestry(dataset: Any) -> Iterator[Any]:
@@ -45,8 +46,8 @@ def ancestry(dataset: Any) -> Iterator[Any]:
             pending.extend(reversed(getattr(node, "_parents", ())))
 
 
-def _resources_of(dataset: Any) -> _native.Resources:
-    caps = [node._caps for node in ancestry(dataset) if hasattr(node, "_caps")]
+def _resources_of(nodes: Sequence[Any]) -> _native.Resources:
+    caps = [node._caps for node in nodes if hasattr(node, "_caps")]
     threads = min((cap for cap, _ in caps if cap is not None), default=None)
     memory = min((cap for _, cap in caps if cap is not None), default=None)
     return _native.Resources(threads, memory)
@@ -56,14 +57,30 @@ class Lowering:
     """One translation. The engine refers to Python's objects weakly, so this must outlive it."""
 
     def __init__(self, dataset: Any) -> None:
-        self.resources = _enclosing.get() or _resources_of(dataset)
-        self.iterators: list[DatasetIterator[Any]] = []
+        enclosing, nodes = _context.current(), list(ancestry(dataset))
+        self.dataset = dataset
+        self.resources = enclosing.resources or _resources_of(nodes)
+        self.options = enclosing.dataset_options
+        for node in nodes:
+            if hasattr(node, "_pipeline_options"):
+                self.options = self.options.merge(node._pipeline_options)
+        self.iterators: list[Any] = []  # To close along with the engine.
         self._lengths: list[tuple[Sized, int]] = []
         self._held: list[Callable[..., Any]] = []
 
     def hold(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
         self._held.append(functools.partial(function, *arguments))
         return self._held[-1]
+
+    def context(self, lane: Lane) -> Context:
+        return Context(lane, self.options, self.resources)
+
+    @property
+    def drop_limits(self) -> _native.DropLimits:
+        return _native.DropLimits(
+            self.options.filter_warn_threshold_ratio or math.inf,
+            self.options.filter_raise_threshold_ratio or math.inf,
+        )
 
     def watch_length(self, source: Sized) -> int:
         self._lengths.append((source, len(source)))
@@ -84,17 +101,20 @@ class Lowering:
             type(dataset).__name__, True, None, self.hold(dataset.__getitem__), None
         )
 
-    def stream(self, dataset: IterDataset[Any] | MapDataset[Any], demand: Demand) -> _native.Stream:
-        if dataset._is_built_in():
-            return dataset._lower_stream(self, demand)
-        token = _enclosing.set(self.resources)
-        try:
-            return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
-        finally:
-            _enclosing.reset(token)
+    def stream(self, dataset: Any, demand: Demand) -> _native.Stream:
+        if dataset._overrides_iter():
+            with _context.within(self.context(demand.lane)):
+                return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
+        return dataset._lower_stream(self, demand)
 
-    def adopt(self, iterator: Any, name: str, demand: Demand) -> _native.Stream:
-        """A Python iterator as a stream."""
+    def adopt(
+        self, iterator: Any, name: str, demand: Demand, defers_states: bool = False
+    ) -> _native.Stream:
+        """A Python iterator as a stream.
+
+        With `defers_states`, its `get_state()` returns a function, which gives that moment's state
+        whenever it is called. So a state costs nothing unless it is wanted.
+        """
         from headrace._iterator import outlines_of
 
         def method(method_name: str) -> Callable[..., Any]:
@@ -106,13 +126,21 @@ class Lowering:
         next_, get_state, set_state, start = map(
             method, ("__next__", "get_state", "set_state", "start_prefetch")
         )
+        states = _native.States.COPIED if demand.history else _native.States.PRESENT
+        states = _native.States.DEFERRED if defers_states else states
         return _native.iterator_stream(
-            name, next_, get_state, set_state, start, demand.history, outlines_of(iterator)
+            name, next_, get_state, set_state, start, states, outlines_of(iterator)
         )
 
     def ahead(self, stream: _native.Stream) -> _native.Stream:
         """Takes a stream's native work off the thread that reads it."""
         return stream.ahead(self.resources) if stream.is_native else stream
+
+    def prefetch(self, stream: _native.Stream, size: int, is_least: bool = False) -> _native.Stream:
+        """Runs Python's part too on a thread, `size` elements ahead at most, or else at least."""
+        if size == 0:
+            return self.ahead(stream)
+        return stream.prefetch(self.resources, size, max(size, 128) if is_least else size)
 
     def collator(self, batch_fn: Callable[..., Any] | None, is_native: bool) -> _native.Collator:
         if batch_fn is None:
@@ -128,13 +156,20 @@ class Lowering:
                 plan = plan.then(_native.python_run(self._python_steps(run)))
         return plan
 
-    def stream_steps(self, stream: _native.Stream, steps: Sequence[Step]) -> _native.Stream:
+    def stream_steps(
+        self, stream: _native.Stream, steps: Sequence[Step], lane: Lane
+    ) -> _native.Stream:
         for is_native, run in _runs(steps):
             if is_native:
                 for stage in _operator_stages(run, stream.is_native):
                     stream = stream.then(stage, self.resources)
             else:
-                stream = self.ahead(stream).steps(self._python_steps(run), 0, 1)
+                stream = self.ahead(stream).steps(
+                    self._python_steps(run),
+                    lane.process_index,
+                    lane.process_count,
+                    self.drop_limits,
+                )
         return stream
 
     def _python_steps(self, run: Sequence[Step]) -> list[_native.Step]:

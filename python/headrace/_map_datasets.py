@@ -11,15 +11,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace import _native
-from headrace._built_in import BuiltInMapDataset, Stepping, make_step, positive
+from headrace._built_in import BuiltInMapDataset, Stepping, make_step, positive, runs_user_code
 from headrace._dataset import Caps, MapDataset
+from headrace._in_memory_sources import RangeDataSource
 from headrace._lowering import Lowering, ancestry
+from headrace._slicing import block_of, slice_parents
 from headrace.sources._records import RecordDataSource
 from headrace.transforms import DatasetSelectionMap
 
 T = TypeVar("T")
 
 INFINITE = sys.maxsize
+
+
+_PLAIN_SEQUENCES = (list, tuple, range, str, bytes, np.ndarray)
 
 
 def _fits_in_int64(numbers: range) -> bool:
@@ -64,8 +69,20 @@ class SourceMapDataset(BuiltInMapDataset[T]):
     def paths(self) -> Any:
         return getattr(self._source, "paths", [])
 
-    def _lower(self, lowering: Lowering) -> _native.Plan:
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        self._source = SourceMapDataset(self._source).slice(block_of(len(self), sl))
+        self._indexed = None
+
+    def _runs_user_code(self) -> bool:
         source = self._source
+        if isinstance(source, MapDataset):
+            return runs_user_code(source)
+        if isinstance(source, RecordDataSource):
+            return not source._is_built_in()
+        return type(source) not in (*_PLAIN_SEQUENCES, RangeDataSource)
+
+    def _lower(self, lowering: Lowering) -> _native.Plan:
+        source = self._source._range if type(self._source) is RangeDataSource else self._source
         name = type(source).__name__
         if isinstance(source, range) and _fits_in_int64(source):
             return _native.range_source(source.start, source.step, len(source))
@@ -76,7 +93,7 @@ class SourceMapDataset(BuiltInMapDataset[T]):
         read_many = _batch_reader(source)
         return _native.python_source(
             name,
-            type(source) not in (list, tuple, range, str, bytes, np.ndarray),
+            self._runs_user_code(),
             lowering.watch_length(source),
             lowering.hold(source.__getitem__),
             read_many and lowering.hold(read_many),
@@ -136,6 +153,13 @@ class SliceMapDataset(BuiltInMapDataset[T]):
         self._indices = range(self._parent_length)[sl]
         self._wrap_around = bool(wrap_around)
 
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        # A share of a finite parent would no longer have the elements that these indices mean.
+        if self._parent_length > INFINITE // 2:
+            slice_parents(self, sl, sequential_slice)
+        else:
+            self._indices = self._indices[block_of(len(self), sl)]
+
     def __len__(self) -> int:
         return len(self._indices)
 
@@ -151,6 +175,13 @@ class ReindexMapDataset(BuiltInMapDataset[T]):
         super().__init__(parent)
         self._parent_length = len(parent)
         self._indices = indices
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        block = range(len(self))[block_of(len(self), sl)]
+        self._indices = [self._indices[i] for i in block]
+
+    def _runs_user_code(self) -> bool:
+        return not isinstance(self._indices, _PLAIN_SEQUENCES)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -173,12 +204,27 @@ class ReindexMapDataset(BuiltInMapDataset[T]):
         return _native.select([plan], "slice", lowering.hold(select))
 
 
-class RepeatMapDataset(BuiltInMapDataset[T]):
+class _MeasuredMapDataset(BuiltInMapDataset[T]):
+    """Its length follows from those that its parents had when it was made, or last cut."""
+
+    def __init__(self, parents: MapDataset[Any] | Sequence[MapDataset[Any]]) -> None:
+        super().__init__(parents)
+        self._lengths = [len(parent) for parent in self._parents]
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        slice_parents(self, sl, sequential_slice)
+        self._lengths = [len(parent) for parent in self._parents]
+
+    @property
+    def _parent_length(self) -> int:
+        return self._lengths[0]
+
+
+class RepeatMapDataset(_MeasuredMapDataset[T]):
     def __init__(self, parent: MapDataset[T], epochs: int | None, reseed: bool) -> None:
         super().__init__(parent)
         self._epochs = None if epochs is None else positive("num_epochs", epochs)
         self._reseed = reseed
-        self._parent_length = len(parent)
         if self._parent_length >= INFINITE:
             raise ValueError(f"Repeating already infinite dataset {parent} does nothing.")
 
@@ -192,7 +238,7 @@ class RepeatMapDataset(BuiltInMapDataset[T]):
         return plan if self._reseed else plan.slice(length, 0, 1, length, True)
 
 
-class BatchMapDataset(BuiltInMapDataset[T]):
+class BatchMapDataset(_MeasuredMapDataset[T]):
     def __init__(
         self,
         parent: MapDataset[Any],
@@ -209,7 +255,9 @@ class BatchMapDataset(BuiltInMapDataset[T]):
             )
         self._drop_remainder = drop_remainder
         self._batch_fn = batch_fn
-        self._parent_length = len(parent)
+
+    def _runs_user_code(self) -> bool:
+        return self._batch_fn is not None
 
     def __len__(self) -> int:
         if self._drop_remainder:
@@ -223,28 +271,25 @@ class BatchMapDataset(BuiltInMapDataset[T]):
         return plan.batch(self._parent_length, min(self._size, INFINITE), len(self), collator)
 
 
-class MixedMapDataset(BuiltInMapDataset[T]):
+class MixedMapDataset(_MeasuredMapDataset[T]):
     def __init__(self, parents: Sequence[MapDataset[T]], weights: Sequence[float] | None) -> None:
         super().__init__(parents)
         self._shares = shares_of(weights, len(self._parents))
-        lengths = [len(parent) for parent in self._parents]
-        if 0 in lengths:
-            raise ValueError(f"Cannot mix dataset {lengths.index(0)}, which has length 0.")
-        total = sum(self._shares)
-        shortest = min(n / (share / total) for n, share in zip(lengths, self._shares, strict=True))
-        self._length = min(INFINITE, int(shortest))
+        if 0 in self._lengths:
+            raise ValueError(f"Cannot mix dataset {self._lengths.index(0)}, which has length 0.")
 
     def __len__(self) -> int:
-        return self._length
+        total = sum(self._shares)
+        parts = zip(self._lengths, self._shares, strict=True)
+        return min(INFINITE, int(min(length / (share / total) for length, share in parts)))
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
         return _native.mix([lowering.plan(parent) for parent in self._parents], self._shares)
 
 
-class ConcatenateMapDataset(BuiltInMapDataset[T]):
+class ConcatenateMapDataset(_MeasuredMapDataset[T]):
     def __init__(self, parents: Sequence[MapDataset[T]]) -> None:
         super().__init__(parents)
-        self._lengths = [len(parent) for parent in self._parents]
         if sum(self._lengths) >= INFINITE:
             raise ValueError("Cannot concatenate infinite datasets.")
 
@@ -262,13 +307,26 @@ class SelectMapDataset(BuiltInMapDataset[T]):
         super().__init__(parents)
         self._selection = selection
         self._length = len(selection)
+        self._share = range(self._length)
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._share)
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        if self._length > INFINITE // 2:
+            slice_parents(self, sl, sequential_slice)
+        else:
+            self._share = self._share[block_of(len(self), sl)]
+
+    def _runs_user_code(self) -> bool:
+        return True
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
-        return _native.select(
+        plan = _native.select(
             [lowering.plan(parent) for parent in self._parents],
             f"select_from_datasets({type(self._selection).__name__})",
             lowering.hold(self._selection.__getitem__),
         )
+        if len(self) == self._length:
+            return plan
+        return plan.slice(self._length, self._share.start, 1, len(self), False)

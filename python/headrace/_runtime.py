@@ -1,4 +1,4 @@
-"""The engine's Python threads, and their end when the interpreter exits."""
+"""What the engine asks of Python: threads, a log, and an end when the interpreter exits."""
 
 import atexit
 import threading
@@ -19,6 +19,32 @@ def spawn(name: str, body: Callable[[], None]) -> None:
     thread = threading.Thread(target=body, name=name, daemon=True)
     thread.start()
     _threads.add(thread)
+
+
+def is_skippable(error: BaseException) -> bool:
+    """Whether `skip_errors` may drop it. Decoders such as Pillow raise OSError without an errno."""
+    seen = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        if isinstance(cause, MemoryError | ConnectionError | TimeoutError):
+            return False
+        if isinstance(cause, OSError) and (cause.errno is not None or _is_of_storage(cause)):
+            return False
+        seen.add(id(cause))
+        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    return isinstance(error, Exception)
+
+
+def _is_of_storage(error: OSError) -> bool:
+    return type(error) is not OSError and type(error).__module__ == "builtins"
+
+
+def log_notice(text: str, error: BaseException | None) -> None:
+    import logging
+
+    if error is not None:
+        text = ". ".join([f"{text}: {error!r}", *getattr(error, "__notes__", ())])
+    logging.getLogger("headrace").warning("%s", text)
 
 
 def close_at_exit(engine: _native.Iterator) -> None:

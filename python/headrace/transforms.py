@@ -14,9 +14,11 @@ __all__ = [
     "Batch",
     "DatasetSelectionMap",
     "Filter",
+    "FlatMap",
     "Map",
     "MapWithIndex",
     "RandomMap",
+    "TfRandomMap",
     "Transformation",
     "Transformations",
 ]
@@ -34,6 +36,22 @@ class RandomMap(abc.ABC):
 
     @abc.abstractmethod
     def random_map(self, element: Any, rng: np.random.Generator) -> Any: ...
+
+
+class TfRandomMap(abc.ABC):
+    """A random map in the spelling that only `DataLoader` takes."""
+
+    @abc.abstractmethod
+    def np_random_map(self, element: Any, rng: np.random.Generator) -> Any: ...
+
+
+class FlatMap(abc.ABC):
+    """Makes any number of elements from each; on a `MapDataset`, `max_fan_out` at most."""
+
+    max_fan_out: int
+
+    @abc.abstractmethod
+    def flat_map(self, element: Any) -> Sequence[Any]: ...
 
 
 class MapWithIndex(abc.ABC):
@@ -69,5 +87,5 @@ class DatasetSelectionMap(abc.ABC):
     def __getitem__(self, index: int) -> tuple[int, int]: ...
 
 
-Transformation = Batch | Map | RandomMap | Filter | MapWithIndex
+Transformation = Batch | Map | RandomMap | TfRandomMap | Filter | FlatMap | MapWithIndex
 Transformations = Sequence[Transformation]

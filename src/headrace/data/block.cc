@@ -12,8 +12,11 @@ FailurePtr current_failure(const std::string& stage) {
     throw;
   } catch (const Interruption&) {
     throw;
-  } catch (const std::exception&) {
-    return std::make_shared<Failure>(Failure{std::current_exception(), stage, nullptr, false});
+  } catch (const std::exception& error) {
+    const bool is_skippable = dynamic_cast<const SystemError*>(&error) == nullptr &&
+                              dynamic_cast<const std::bad_alloc*>(&error) == nullptr;
+    return std::make_shared<Failure>(
+        Failure{std::current_exception(), stage, nullptr, false, is_skippable});
   }
 }
 

@@ -19,6 +19,8 @@ struct Origin {
   bool starts_batch = false;  // The element is a batch, and this is its first record.
 };
 
+class ErrorLedger;
+
 // An error that takes the place of one element, and is raised when the consumer reaches it.
 struct Failure {
   std::exception_ptr error;
@@ -27,6 +29,11 @@ struct Failure {
   std::function<Origin()> origin;
   // A user's function signalled the end of the data rather than a fault.
   bool ends_stream = false;
+  // False if the fault is the machine's rather than the element's.
+  bool is_skippable = true;
+  // Those of the skip_errors stages that it has passed in a random-access plan.
+  std::vector<std::shared_ptr<ErrorLedger>> ledgers;
+  std::string remark;  // To show with the error.
 };
 
 using FailurePtr = std::shared_ptr<Failure>;

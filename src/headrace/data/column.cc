@@ -76,6 +76,10 @@ void DictColumn::set(const std::string& key, ColumnPtr values) {
 
 size_t payload_bytes(const Column& column) { return count_bytes(column, 0, column.rows, false); }
 
+size_t payload_bytes(const Column& column, size_t begin, size_t count) {
+  return count_bytes(column, begin, count, false);
+}
+
 size_t foreign_bytes(const Column& column) { return count_bytes(column, 0, column.rows, true); }
 
 std::string describe(const Column& column) {

@@ -120,6 +120,7 @@ struct MixedColumn : Column {
 
 // The bytes of the values themselves.
 size_t payload_bytes(const Column& column);
+size_t payload_bytes(const Column& column, size_t begin, size_t count);
 
 // The part of payload_bytes() that lies in the host's objects.
 size_t foreign_bytes(const Column& column);

@@ -9,4 +9,14 @@ namespace headrace {
 // not fall to the consumer.
 StreamPtr make_ahead_stream(StreamPtr parent, const Resources& resources = Resources());
 
+// How many elements the user's code may run ahead. More than the least are made only if they are so
+// quick that handing them over one by one would cost more.
+struct PrefetchBounds {
+  size_t least;
+  size_t most;
+};
+
+// The same for any stream, on a thread of the host if it needs one. It must keep its history.
+StreamPtr make_prefetch_stream(StreamPtr parent, PrefetchBounds bounds, const Resources& resources);
+
 }  // namespace headrace

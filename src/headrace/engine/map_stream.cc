@@ -60,14 +60,15 @@ std::string describe_schedule(const Node& plan, const TaskWindow& window,
 class MapStream final : public Stream {
  public:
   MapStream(NodePtr plan, Position length, std::shared_ptr<TaskWindow> window,
-            const MeterPtr& meter, bool keep_holes)
+            const MeterPtr& meter, bool keep_holes, DropLimits limits)
       : Stream(window->on_demand() ? Venue::kUser : std::min(plan->venue, Venue::kHost),
                extend_outline({plan->outline}, {meter})),
         plan_(std::move(plan)),
         length_(length),
         window_(std::move(window)),
         meter_(meter),
-        keep_holes_(keep_holes) {}
+        keep_holes_(keep_holes),
+        drops_(std::string(kName), limits) {}
 
   ~MapStream() override { window_->close(); }
 
@@ -76,8 +77,15 @@ class MapStream final : public Stream {
       Block block = window_->take(wanted);
       const auto trail = std::make_shared<PositionTrail>(plan_, position_);
       const size_t slots = block.size();
+      for (Gap& gap : block.gaps) {
+        if (gap.failure && is_forgiven(position_ + static_cast<Position>(gap.slot), gap.failure))
+          gap.failure = nullptr;
+      }
       position_ += static_cast<Position>(slots);
-      if (!keep_holes_) trail->kept = drop_holes(block);
+      if (!keep_holes_) {
+        count_holes(block);
+        trail->kept = drop_holes(block);
+      }
       meter_->count(block.rows(), 0, slots - block.size());
       if (block.size() > 0) return {std::move(block), trail};
       check_interrupt();
@@ -105,11 +113,27 @@ class MapStream final : public Stream {
   bool runs_ahead() const override { return !on_demand(); }
 
  private:
+  void count_holes(Block& block) {
+    if (block.gaps.empty() && drops_.count_passed(block.size())) return;
+    for (size_t slot = 0; slot < block.size(); ++slot) {
+      const Gap* gap = block.gap_at(slot);
+      if (gap != nullptr && gap->failure) continue;
+      if (FailurePtr failure = drops_.count(gap == nullptr)) {
+        BlockBuilder replaced;
+        replaced.append(block, 0, slot);
+        replaced.append_gap(std::move(failure));
+        replaced.append(block, slot + 1, block.size() - slot - 1);
+        block = replaced.finish();
+      }
+    }
+  }
+
   const NodePtr plan_;
   const Position length_;
   const std::shared_ptr<TaskWindow> window_;
   const MeterPtr meter_;
   const bool keep_holes_;
+  DropCounter drops_;
   Position position_ = 0;
 };
 
@@ -120,7 +144,8 @@ StreamPtr make_map_stream(NodePtr plan, Position length, const ReadSettings& set
   auto window = std::make_shared<TaskWindow>(plan, length, settings, resources);
   const auto meter = std::make_shared<Meter>(std::string(kName), Venue::kNative);
   meter->detail = describe_schedule(*plan, *window, settings, resources);
-  return std::make_shared<MapStream>(std::move(plan), length, std::move(window), meter, keep_holes);
+  return std::make_shared<MapStream>(std::move(plan), length, std::move(window), meter, keep_holes,
+                                     settings.drop_limits);
 }
 
 }  // namespace headrace

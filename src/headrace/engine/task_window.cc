@@ -113,7 +113,9 @@ TaskWindow::TaskPtr TaskWindow::next_to_call() const {
   Position expected = front_;
   for (const TaskPtr& task : tasks_) {
     if (task->begin != expected || task->phase == Task::Phase::kPreparing) break;
-    if (task->phase == Task::Phase::kPrepared) return task;
+    if (task->phase == Task::Phase::kPrepared) {
+      return task->begin == front_ || resources_.memory->has_room(0) ? task : nullptr;
+    }
     expected = task->end;
   }
   return nullptr;
@@ -124,6 +126,10 @@ void TaskWindow::announce() {
   launch();
   if (on_pool_ == 0 && calling_ == 0) idle_since_ = wall_time();
   if (front_is_ready()) front_ready_.notify_one();
+  wake_crew();
+}
+
+void TaskWindow::wake_crew() {
   if (mode_ == Mode::kCrew && calling_ < crew_sizer_.size() && next_to_call())
     crew_needed_.notify_all();
 }
@@ -187,26 +193,39 @@ void TaskWindow::run_native_phase(const TaskPtr& task) {
 
 // The crew's side.
 
-void TaskWindow::run_user_phase(Task& task) const {
+// Returns where it stopped, which is early if the task has used up its allowance of memory.
+Position TaskWindow::run_user_phase(Task& task) const {
+  // The user's code cannot be run again, so its results are weighed a portion at a time. One
+  // portion takes half the budget if elements suddenly grow to 8 MiB.
+  const auto portion =
+      static_cast<Position>(std::clamp<size_t>(resources_.memory->limit() >> 24, 4, 64));
   const StopScope scope(&task.cancelled);
   const Nanoseconds start = wall_time();
-  const size_t count = task.end - task.begin;
+  Position at = task.begin;
   try {
     Workspace workspace(resources_.threads);
     const CallOrder order = settings_.user_threads == 1 ? CallOrder::kExact : CallOrder::kLoose;
-    const Block& block = task.blocks.emplace_back(
-        evaluate(plan_, consecutive(task.begin, count), workspace, order, &task.prepared));
-    task.cost.peak_bytes += workspace.peak_bytes() / count;
-    task.cost.held_bytes =
-        workspace.live_bytes() + (block.values ? foreign_bytes(*block.values) : 0);
+    size_t foreign = 0;
+    for (task.cost.held_bytes = 0; at < task.end && task.cost.held_bytes <= task.allowance;) {
+      const Position count =
+          settings_.fixed_block_slots > 0 ? task.end - at : std::min(portion, task.end - at);
+      const Block& block = task.blocks.emplace_back(
+          evaluate(plan_, consecutive(at, count), workspace, order, &task.prepared));
+      at += count;
+      if (block.values) foreign += foreign_bytes(*block.values);
+      task.cost.held_bytes = workspace.live_bytes() + foreign;
+    }
+    task.cost.peak_bytes += workspace.peak_bytes() / (at - task.begin);
   } catch (const std::exception&) {
     task.fatal = std::current_exception();
+    at = task.end;
   }
   task.prepared = {};
   // The result may still hold what was prepared, as a filter's does.
   if (task.workspace) task.cost.held_bytes += task.workspace->live_bytes();
-  task.cost.slots = count;
+  task.cost.slots = at - task.begin;
   task.cost.time = std::max(task.cost.time, wall_time() - start);
+  return at;
 }
 
 void TaskWindow::serve_as_crew(size_t member) {
@@ -222,11 +241,12 @@ void TaskWindow::serve_as_crew(size_t member) {
     crew_sizer_.task_started(wall_time());
     lock.unlock();
     const Nanoseconds cpu_start = thread_cpu_time();
-    if (!task->fatal) run_user_phase(*task);
+    const Position end = task->fatal ? task->end : run_user_phase(*task);
     const Nanoseconds cpu_time = thread_cpu_time() - cpu_start;
     host().poll();
     lock.lock();
     --calling_;
+    task->end = end;
     crew_sizer_.task_finished(wall_time(), task->cost.slots, cpu_time);
     if (!task->fatal) task_sizer_.record(task->cost);
     task->memory.resize(task->cost.held_bytes);
@@ -302,6 +322,7 @@ void TaskWindow::refill_current() {
   tasks_.pop_front();
   front_ = current_->end;
   launch();
+  wake_crew();
 }
 
 Block TaskWindow::take(size_t wanted) {

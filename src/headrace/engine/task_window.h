@@ -10,6 +10,7 @@
 #include "headrace/engine/crew_sizer.h"
 #include "headrace/engine/evaluate.h"
 #include "headrace/engine/task_sizer.h"
+#include "headrace/plan/drops.h"
 
 namespace headrace {
 
@@ -22,6 +23,8 @@ struct ReadSettings {
   size_t unit = 1;
   // For tests: if set, every block has this many slots.
   size_t fixed_block_slots = 0;
+
+  DropLimits drop_limits = {};
 };
 
 // Makes the slots of a plan ahead of one consumer, in tasks that run anywhere and are delivered in
@@ -89,7 +92,8 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
 
   Position make_native_blocks(Task& task) const;
   void run_native_phase(const TaskPtr& task);
-  void run_user_phase(Task& task) const;
+  Position run_user_phase(Task& task) const;
+  void wake_crew();
   void serve_as_crew(size_t member);
   void refill_current();
 

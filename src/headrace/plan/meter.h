@@ -40,6 +40,10 @@ struct Meter {
 
 using MeterPtr = std::shared_ptr<Meter>;
 
+inline MeterPtr native_meter(std::string name) {
+  return std::make_shared<Meter>(std::move(name), Venue::kNative);
+}
+
 // Adds the CPU time of its scope to a meter, `weight` times. For a stage that is not slow, the
 // cheaper wall clock stands in.
 class MeterTimer {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <memory>
 #include <string_view>
@@ -31,6 +32,24 @@ struct Checkpoint {
 
   TrailPtr trail;
   size_t slot = 0;
+};
+
+// The states of a run of a parent's slots from `first` on, each with a count beside it.
+class CountingTrail final : public Trail {
+ public:
+  // Without a key they are the parent's own. With `counts_slots`, each slot adds one to `count`.
+  explicit CountingTrail(Checkpoint first, const char* key = nullptr, int64_t count = 0,
+                         bool counts_slots = false)
+      : first_(std::move(first)), key_(key), count_(count), counts_slots_(counts_slots) {}
+
+  Json state_after(size_t slot) const override;
+  Origin origin(size_t slot) const override { return first_.trail->origin(first_.slot + slot); }
+
+ private:
+  const Checkpoint first_;
+  const char* key_;
+  const int64_t count_;
+  const bool counts_slots_;
 };
 
 // A block with its trail. An empty block is the end of the stream, and needs none.
@@ -73,6 +92,9 @@ class Stream {
   // A stream that adds the stages of `meters` to `parent`.
   Stream(const Stream& parent, const std::vector<MeterPtr>& meters);
 
+  // A stream that merges `parents`.
+  Stream(const std::vector<std::shared_ptr<Stream>>& parents, const MeterPtr& meter);
+
  private:
   Venue venue_;
   OutlinePtr outline_;
@@ -88,12 +110,24 @@ class Cursor {
   // Fetches a parcel if the last is used up. False at the end of the stream.
   bool fill(size_t wanted);
 
+  // The same, but a user's function that signals the end is the end too.
+  bool fill_before_end(size_t wanted);
+
   const Block& block() const { return parcel_.block; }
   size_t slot() const { return slot_; }
   size_t available() const { return size_ - slot_; }
 
   // The state once the slot under the cursor is taken.
   Checkpoint here() const { return {parcel_.trail, slot_}; }
+
+  // Null unless the slot under the cursor holds one.
+  FailurePtr failure_here() const;
+
+  // How many of the next `most` slots at hand come before any failure.
+  size_t sound_slots(size_t most) const;
+
+  // Advances past some slots at hand, and returns them.
+  Parcel take(size_t count);
 
   // The block is let go of as soon as it is used up.
   void advance(size_t count);
@@ -110,6 +144,30 @@ class Cursor {
   size_t size_ = 0;
   size_t slot_ = 0;
   Checkpoint before_parcel_;  // Empty if the stream has to be asked.
+};
+
+// The output of a stream that takes single slots from several inputs.
+class MergedBlock {
+ public:
+  explicit MergedBlock(size_t wanted) : wanted_(std::min(wanted, kMostSlots)) {}
+
+  // False once it is better to hand over what there is: before a wait, or after a failure. A large
+  // row goes alone, since only then can the host borrow its memory.
+  bool wants_from(const Cursor& input) const {
+    return size() == 0 || (size() < wanted_ && input.available() > 0);
+  }
+
+  // Returns the input's place after the slot.
+  Checkpoint take_from(Cursor& input);
+
+  size_t size() const { return builder_.size(); }
+  Block finish() { return builder_.finish(); }
+
+ private:
+  static constexpr size_t kMostSlots = 1024;
+
+  size_t wanted_;
+  BlockBuilder builder_;
 };
 
 // Throws a ValueError unless `state` is a dict with just these keys.

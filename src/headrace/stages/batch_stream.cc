@@ -45,11 +45,10 @@ class BatchStream final : public Stream {
            input_.fill(batch_size_ - elements.size())) {
       if (elements.size() == 0) first = input_.here();
       const size_t needed = std::min(input_.available(), batch_size_ - elements.size());
-      const Gap* failed = first_failure(needed);
-      const size_t sound = failed != nullptr ? failed->slot - input_.slot() : needed;
-      if (failed != nullptr) failure = failed->failure;
+      const size_t sound = input_.sound_slots(needed);
       elements.append(input_.block(), input_.slot(), sound);
-      input_.advance(failure ? sound + 1 : sound);
+      input_.advance(sound);
+      if (sound < needed) failure = input_.take(1).block.gaps[0].failure;
     }
     trail->batches.push_back({first, input_.checkpoint()});
     const bool has_batch =
@@ -59,8 +58,7 @@ class BatchStream final : public Stream {
 
     std::vector<size_t> sizes = {elements.size()};
     // Further batches that are at hand cost less now than one by one.
-    while (!on_demand() && input_.available() >= batch_size_ &&
-           first_failure(batch_size_) == nullptr) {
+    while (!on_demand() && input_.sound_slots(batch_size_) == batch_size_) {
       first = input_.here();
       elements.append(input_.block(), input_.slot(), batch_size_);
       input_.advance(batch_size_);
@@ -79,13 +77,6 @@ class BatchStream final : public Stream {
   void start() override { input_.stream().start(); }
 
  private:
-  const Gap* first_failure(size_t count) const {
-    for (const Gap& gap : input_.block().gaps_in(input_.slot(), input_.slot() + count)) {
-      if (gap.failure) return &gap;
-    }
-    return nullptr;
-  }
-
   Cursor input_;
   const size_t batch_size_;
   const bool drop_remainder_;

@@ -1,0 +1,123 @@
+#include "headrace/stages/mix_stream.h"
+
+#include "headrace/order/mixture.h"
+
+namespace headrace {
+namespace {
+
+using Names = std::shared_ptr<const std::vector<std::string>>;
+
+struct MixTrail final : Trail {
+  Json state_after(size_t slot) const override {
+    std::vector<Checkpoint> places = before;
+    const size_t count = std::min(slot + 1, taken.size());
+    for (size_t i = 0; i < count; ++i) places[taken[i].first] = taken[i].second;
+    Json::List list;
+    Json::Dict dict;
+    for (size_t i = 0; i < places.size(); ++i) {
+      names ? void(dict.emplace_back((*names)[i], places[i].state()))
+            : list.push_back(places[i].state());
+    }
+    return Json::Dict{{"parents", names ? Json(std::move(dict)) : Json(std::move(list))},
+                      {"index", first_index + static_cast<int64_t>(count)},
+                      {"stop", stops && count == taken.size()}};
+  }
+
+  Origin origin(size_t slot) const override {
+    return slot < taken.size() ? taken[slot].second.origin() : Origin();
+  }
+
+  Names names;
+  std::vector<Checkpoint> before;
+  int64_t first_index = 0;
+  std::vector<std::pair<size_t, Checkpoint>>
+      taken;  // For each slot, its parent and the place there.
+  bool stops = false;
+};
+
+class MixStream final : public Stream {
+ public:
+  MixStream(std::vector<StreamPtr> parents, std::vector<int64_t> shares, Names names,
+            bool survives_errors, const MeterPtr& meter)
+      : Stream(parents, meter),
+        mixture_(std::move(shares)),
+        names_(std::move(names)),
+        survives_errors_(survives_errors),
+        meter_(meter) {
+    for (StreamPtr& parent : parents)
+      starts_.push_back(inputs_.emplace_back(std::move(parent)).checkpoint());
+  }
+
+  Parcel next(size_t wanted) override {
+    const std::shared_ptr<MixTrail> trail = begin_trail();
+    MergedBlock output(on_demand() ? wanted : SIZE_MAX);
+    while (!stop_) {
+      const size_t chosen = mixture_.select(index_).dataset;
+      Cursor& input = inputs_[chosen];
+      if (!output.wants_from(input)) break;
+      ++index_;
+      stop_ = !input.fill_before_end(1);
+      if (stop_) break;
+      trail->stops = stop_ = !survives_errors_ && input.failure_here() != nullptr;
+      trail->taken.emplace_back(chosen, output.take_from(input));
+    }
+    meter_->count(trail->taken.size(), 0, 0);
+    return {output.finish(), trail};
+  }
+
+  Checkpoint checkpoint() override {
+    const std::shared_ptr<MixTrail> trail = begin_trail();
+    trail->stops = stop_;
+    return {trail, 0};
+  }
+
+  void restore(const Json& state) override {
+    expect_state_keys(state, {"parents", "index", "stop"}, meter_->name);
+    const Json& parents = state.at("parents");
+    if (!names_ && parents.as_list().size() != inputs_.size()) {
+      fail(ErrorKind::kValue, "the state is of a mixture of ", parents.as_list().size(),
+           " datasets, not ", inputs_.size());
+    }
+    index_ = state_count(state, "index");
+    stop_ = state.at("stop").as_bool();
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const Json* part = names_ ? parents.find((*names_)[i]) : &parents.as_list()[i];
+      // How far this has read ahead is a matter of chance, so a new component begins at its start.
+      inputs_[i].restore(part != nullptr && !part->is_null() ? *part : starts_[i].state());
+    }
+  }
+
+  void start() override {
+    for (Cursor& input : inputs_) input.stream().start();
+  }
+
+ private:
+  std::shared_ptr<MixTrail> begin_trail() {
+    auto trail = std::make_shared<MixTrail>();
+    trail->names = names_;
+    trail->first_index = index_;
+    for (Cursor& input : inputs_) trail->before.push_back(input.checkpoint());
+
+    return trail;
+  }
+
+  std::vector<Cursor> inputs_;
+  std::vector<Checkpoint> starts_;
+  const Mixture mixture_;
+  const Names names_;
+  const bool survives_errors_;
+  const MeterPtr meter_;
+  Position index_ = 0;
+  bool stop_ = false;
+};
+
+}  // namespace
+
+StreamPtr make_mix_stream(std::vector<StreamPtr> parents, std::vector<int64_t> shares,
+                          std::optional<std::vector<std::string>> names, bool survives_errors) {
+  Names shared = names ? std::make_shared<std::vector<std::string>>(std::move(*names)) : nullptr;
+  return std::make_shared<MixStream>(std::move(parents), std::move(shares), std::move(shared),
+                                     survives_errors, native_meter("mix"));
+}
+
+}  // namespace headrace
