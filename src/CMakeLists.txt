@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES IMPORTED_TARGET
-  libbrotlidec libbrotlienc libhwy libisal libxxhash libzstd zlib)
+  libbrotlidec libbrotlienc libhwy libisal liburing libxxhash libzstd zlib)
 find_library(HIGHWAYHASH highwayhash)
 find_library(SNAPPY snappy)
 if(NOT LIBRARIES_FOUND OR NOT HIGHWAYHASH OR NOT SNAPPY)

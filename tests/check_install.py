@@ -13,7 +13,7 @@ package = pathlib.Path(headrace.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").exists()
 
-bundled = ("brotli", "highwayhash", "hwy", "isal", "snappy", "xxhash", "zstd")
+bundled = ("brotli", "highwayhash", "hwy", "isal", "snappy", "uring", "xxhash", "zstd")
 for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
     if any(f"/lib{name}" in line for name in bundled):
         assert "headrace.libs" in line, f"The wheel needs a library of the system's: {line}"

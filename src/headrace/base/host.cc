@@ -56,6 +56,8 @@ Host& host() {
   return is_native_thread || installed_host == nullptr ? *plain : *installed_host;
 }
 
+bool is_engine_thread() { return is_native_thread; }
+
 void install_host(Host* host) { installed_host = host; }
 
 void spawn_native(const std::string& name, std::function<void()> body) {

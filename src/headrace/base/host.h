@@ -39,6 +39,9 @@ void install_host(Host* host);
 // Starts a detached thread that takes no signals.
 void spawn_native(const std::string& name, std::function<void()> body);
 
+// Whether spawn_native() started this thread.
+bool is_engine_thread();
+
 // Lets the host's other threads run for as long as it lives.
 class HostReleased {
  public:

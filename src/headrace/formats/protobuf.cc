@@ -4,6 +4,12 @@
 
 namespace headrace {
 
+ProtoReader ProtoReader::after_any_field(ProtoReader reader) {
+  reader.read_field();
+  if ((reader.tag_ & 7) == kGroupStart || (reader.tag_ & 7) == kGroupEnd) reader.skip_group();
+  return reader;
+}
+
 void ProtoReader::skip_group() {
   constexpr size_t kDeepestNesting = 100;  // As in protobuf itself.
   std::vector<uint64_t> open;

@@ -27,10 +27,9 @@ class ProtoReader {
       : bytes_(message, subject), subject_(subject) {}
 
   // False at the end of the message.
-  bool next() {
+  [[gnu::always_inline]] bool next() {
     if (bytes_.done()) return false;
-    read_field();
-    if ((tag_ & 7) == kGroupStart || (tag_ & 7) == kGroupEnd) skip_group();
+    if (!read_short_delimited()) *this = after_any_field(*this);
     return true;
   }
 
@@ -43,6 +42,28 @@ class ProtoReader {
   std::string_view payload() const { return payload_; }
 
  private:
+  // Nearly every field is one of these: a tag of one byte, and a length of one or two.
+  [[gnu::always_inline]] bool read_short_delimited() {
+    const std::string_view rest = bytes_.rest();
+    if (rest.size() < 3) return false;
+    const size_t tag = static_cast<uint8_t>(rest[0]);
+    size_t length = static_cast<uint8_t>(rest[1]);
+    size_t header = 2;
+    if ((tag & 0x87) != kDelimited || tag < 8) return false;
+    if (length >= 0x80) {
+      if (static_cast<uint8_t>(rest[2]) >= 0x80) return false;
+      length = (length & 0x7f) | size_t{static_cast<uint8_t>(rest[2])} << 7;
+      header = 3;
+    }
+    if (header + length > rest.size()) return false;
+    tag_ = tag;
+    payload_ = {bytes_.take(header + length).data() + header, length};
+    return true;
+  }
+
+  // By value, so that a reader's address is never taken and it can stay in registers.
+  static ProtoReader after_any_field(ProtoReader reader);
+
   void read_field() {
     tag_ = bytes_.varint();
     if (tag_ < 8 || tag_ > UINT32_MAX) fail_data(subject_, " holds an invalid field number");

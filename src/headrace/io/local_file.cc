@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "headrace/base/checksum.h"
 #include "headrace/base/fork.h"
+#include "headrace/io/read_ring.h"
 
 namespace headrace {
 namespace {
@@ -53,7 +55,12 @@ class LocalFile final : public File {
 
   void read(std::span<const ReadRequest> requests) const override {
     const DescriptorPtr file = descriptor();
-    for (const ReadRequest& request : requests) read_exactly(*file, request);
+    const auto read_one = [&](const ReadRequest& request) { read_exactly(*file, request); };
+    if (requests.size() < kFewestForRing || !suits_ring_) {
+      std::ranges::for_each(requests, read_one);
+    } else if (!read_cached(file->number(), requests, read_one)) {
+      suits_ring_ = false;
+    }
     // A write sets the file's times before it alters the bytes, so this must follow the reads.
     check_unchanged(*file);
   }
@@ -67,6 +74,8 @@ class LocalFile final : public File {
   }
 
  private:
+  static constexpr size_t kFewestForRing = 4;
+
   struct Lease {
     Lease() = default;
     Lease(const Lease&) = delete;
@@ -86,6 +95,11 @@ class LocalFile final : public File {
     // O_NONBLOCK keeps a named pipe from blocking here; it means nothing to a regular file.
     DescriptorPtr opened = open_descriptor(path_.absolute, O_RDONLY | O_NONBLOCK);
     if (!opened) throw SystemError(errno, name());
+    // The first read marks the file as in use; keeping that time up to date would slow all others.
+    // Only a file's owner may do this.
+    char first = 0;
+    std::ignore = pread(opened->number(), &first, 1, 0);
+    fcntl(opened->number(), F_SETFL, O_NOATIME);
     // Some network file systems renumber their files, so that alone proves nothing.
     if (identity_ && nanoseconds(status_of(*opened).st_ctim) != last_checked_change_ &&
         Identity(*opened) != *identity_) {
@@ -150,6 +164,7 @@ class LocalFile final : public File {
   FileStamp stamp_;
   std::optional<Identity> identity_;
   mutable std::atomic<int64_t> last_checked_change_{0};
+  mutable std::atomic<bool> suits_ring_{true};
   mutable Lease lease_;
 };
 
