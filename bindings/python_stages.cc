@@ -73,6 +73,7 @@ class PythonRun final : public ElementStage {
 
   Block apply(const ColumnPtr& input, PositionSpan positions,
               Workspace& /*workspace*/) const override {
+    drop_discarded();  // The new objects can then have the memory of the last ones.
     std::vector<Step::Caller> callers = callers_of(steps_);
     ObjectBuilder output(input->rows);
     for (size_t row = 0; row < input->rows; ++row) {

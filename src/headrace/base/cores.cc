@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <utility>
 
 namespace headrace {
 namespace {
@@ -44,6 +45,14 @@ std::optional<size_t> cgroup_cores(const std::string& membership, const std::str
     }
   }
   return tightest;
+}
+
+Nanoseconds time_without_core() {
+  thread_local Nanoseconds reported = 0;
+  Nanoseconds running = 0;
+  Nanoseconds waiting = 0;
+  if (!(std::ifstream("/proc/thread-self/schedstat") >> running >> waiting)) return 0;
+  return waiting - std::exchange(reported, waiting);
 }
 
 size_t usable_cores() {

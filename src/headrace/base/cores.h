@@ -4,10 +4,15 @@
 #include <optional>
 #include <string>
 
+#include "headrace/base/clock.h"
+
 namespace headrace {
 
 // The cores that the affinity mask and the cgroup's CPU quota allow this process.
 size_t usable_cores();
+
+// How long this thread has waited for a core since it last asked; zero if the kernel does not say.
+Nanoseconds time_without_core();
 
 // The tightest CPU quota, in whole cores, of the cgroups that `membership` lists (a file such as
 // /proc/self/cgroup) and their ancestors under `mount`. Reads both cgroup versions.

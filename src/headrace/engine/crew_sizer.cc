@@ -64,7 +64,7 @@ void CrewSizer::review() {
   size_before_ = 0;
   const bool mostly_waits = static_cast<double>(cpu_time_) < busy / 2;
   const bool could_gain =
-      mostly_waits || (size_ < cores_ && 1 / rate * size_ > kQuickestSharedCall);
+      mostly_waits || (size_ < cores_ && 1 / rate * size_ > kQuickestSharedCall * calls_per_slot_);
   if (periods_to_rest_ > 0) --periods_to_rest_;
   if (!starved_ || !could_gain || size_ == most_ || periods_to_rest_ > 0) return resize(size_);
   size_before_ = size_;

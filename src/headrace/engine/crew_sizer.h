@@ -10,7 +10,9 @@ namespace headrace {
 // so more are only tried while the consumer is starved, and only kept if they raise the rate.
 class CrewSizer {
  public:
-  CrewSizer(size_t most, size_t cores) : most_(most), cores_(cores) {}
+  // The user's code is called about `calls_per_slot` times for each slot.
+  CrewSizer(size_t most, size_t cores, double calls_per_slot = 1)
+      : most_(most), cores_(cores), calls_per_slot_(calls_per_slot) {}
 
   size_t size() const { return size_; }
 
@@ -29,6 +31,7 @@ class CrewSizer {
 
   const size_t most_;
   const size_t cores_;
+  const double calls_per_slot_;
   size_t size_ = 1;
   size_t running_ = 0;
   Nanoseconds last_event_ = 0;

@@ -70,6 +70,13 @@ class Evaluator {
     if (failure)
       return positions.size() > 1 ? in_portions(node, positions, 1)
                                   : Block{nullptr, {{0, failure}}};
+    // Batches are finished a few at a time, so the user's objects die while they are in the cache.
+    const size_t members = routes.branches.size() == 1 ? routes.branches[0].positions.size() : 0;
+    if (node->user_stages > 0 && positions.size() > 1 &&
+        members > std::max(positions.size(), kLooseStride)) {
+      return in_portions(node, positions,
+                         std::max<size_t>(1, kLooseStride * positions.size() / members));
+    }
     stage.meter().count(positions.size(), 0, 0);
     std::vector<Block> blocks;
     blocks.reserve(routes.branches.size());

@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kBlockBytes = 512 << 10;
 constexpr size_t kMostBlockSlots = 1024;
-constexpr double kTaskTime = 1 * kMillisecond;
+
 constexpr double kTaskBytes = 8 << 20;
 constexpr size_t kGrowth = 8;
 
@@ -40,7 +40,8 @@ TaskSize TaskSizer::choose(const Bounds& bounds) const {
   if (!has_measured()) return {1, 1, 0};
   const auto most_bytes = static_cast<double>(bounds.bytes);
   const double slot_peak = std::max(peak_bytes_, held_bytes_);
-  size_t slots = std::min({bounds.slots, largest_task_ * kGrowth, slots_within(kTaskTime, time_),
+  size_t slots = std::min({bounds.slots, largest_task_ * kGrowth,
+                           slots_within(static_cast<double>(bounds.time), time_),
                            slots_within(std::min(kTaskBytes, most_bytes / 2), held_bytes_)});
   size_t block = std::min(
       {slots, kMostBlockSlots, slots_within(std::min(kBlockBytes, most_bytes / 2), slot_peak)});

@@ -25,9 +25,10 @@ struct TaskSize {
 class TaskSizer {
  public:
   struct Bounds {
-    size_t unit;   // Blocks are multiples of this many slots, if memory allows.
-    size_t slots;  // The most for a task.
-    size_t bytes;  // The most for a task, unless one slot takes more.
+    size_t unit;                      // Blocks are multiples of this many slots, if memory allows.
+    size_t slots;                     // The most for a task.
+    size_t bytes;                     // The most for a task, unless one slot takes more.
+    Nanoseconds time = kMillisecond;  // What a task should take.
   };
 
   void record(const Cost& cost);

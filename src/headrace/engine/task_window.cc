@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "headrace/base/cores.h"
 #include "headrace/base/host.h"
 #include "headrace/base/thread_pool.h"
 
@@ -29,8 +30,8 @@ TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settin
       mode_(plan_->venue == Venue::kNative                          ? Mode::kNative
             : settings.user_threads > 0 && settings.user_buffer > 0 ? Mode::kCrew
                                                                     : Mode::kOnDemand),
-      crew_sizer_(std::min(settings.user_threads, settings.user_buffer),
-                  resources_.threads->limit) {}
+      crew_sizer_(std::min(settings.user_threads, settings.user_buffer), resources_.threads->limit,
+                  plan_->members) {}
 
 // Deciding what to run.
 
@@ -42,6 +43,8 @@ size_t TaskWindow::depth() const {
 TaskSize TaskWindow::next_task_size() const {
   TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / depth()};
   if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
+  // Handing the host's lock to the consumer and back costs far more than waking a thread.
+  if (mode_ != Mode::kNative) bounds.time = 4 * kMillisecond;
   if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, settings_.user_buffer / depth());
   TaskSize size = task_sizer_.choose(bounds);
   if (const size_t fixed = settings_.fixed_block_slots)
@@ -51,8 +54,16 @@ TaskSize TaskWindow::next_task_size() const {
   return size;
 }
 
+// While work is waiting for the user's code, that is the slower side, and a core is left to it.
+size_t TaskWindow::pool_share() const {
+  const size_t limit = resources_.threads->limit;
+  const auto is_waiting = [](const TaskPtr& task) { return task->phase == Task::Phase::kPrepared; };
+  return limit > 1 && std::ranges::any_of(tasks_, is_waiting) ? limit - 1 : limit;
+}
+
 void TaskWindow::launch() {
-  while (started_ && on_pool_ < resources_.threads->limit) {
+  const size_t share = pool_share();
+  while (started_ && on_pool_ < share) {
     Position begin = front_;
     auto place = tasks_.begin();
     for (; place != tasks_.end() && (*place)->begin == begin; ++place) begin = (*place)->end;
@@ -238,11 +249,17 @@ void TaskWindow::serve_as_crew(size_t member) {
     TaskPtr task = next_to_call();
     task->phase = Task::Phase::kCalling;
     ++calling_;
-    crew_sizer_.task_started(wall_time());
+    const Nanoseconds start = wall_time();
+    const bool is_small_crew = crew_sizer_.size() <= resources_.threads->limit;
+    crew_sizer_.task_started(start);
     lock.unlock();
     const Nanoseconds cpu_start = thread_cpu_time();
     const Position end = task->fatal ? task->end : run_user_phase(*task);
-    const Nanoseconds cpu_time = thread_cpu_time() - cpu_start;
+    Nanoseconds cpu_time = thread_cpu_time() - cpu_start;
+    // On a busy machine, waiting for a core must not pass for code that sleeps.
+    if (const Nanoseconds wall = wall_time() - start; is_small_crew && 2 * cpu_time < wall) {
+      cpu_time = std::min(wall, cpu_time + time_without_core());
+    }
     host().poll();
     lock.lock();
     --calling_;

@@ -80,6 +80,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   // These need the mutex.
   size_t depth() const;
   TaskSize next_task_size() const;
+  size_t pool_share() const;
   void launch();
   void launch_task(std::deque<TaskPtr>::iterator place, Position begin, Position end,
                    const TaskSize& size);

@@ -13,6 +13,8 @@ NodePtr complete(Node node, const Stage& stage) {
   for (const NodePtr& parent : node.parents) {
     node.venue = std::max(node.venue, parent->venue);
     node.user_stages += parent->user_stages;
+    node.members =
+        std::max(node.members, parent->members * (node.index ? node.index->members() : 1));
     node.has_native_start |= parent->has_native_start;
     outlines.push_back(parent->outline);
   }

@@ -20,6 +20,7 @@ struct Node {
   // Of this node and all before it.
   Venue venue = Venue::kNative;
   size_t user_stages = 0;
+  double members = 1;  // About how many of the sources' elements go into one slot.
   OutlinePtr outline;
 
   // Whether some of it can run before its stages that are not native.

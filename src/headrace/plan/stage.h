@@ -71,6 +71,9 @@ class IndexStage : public Stage {
     return std::move(blocks.at(0));
   }
 
+  // About how many of its parents' elements go into one of its own.
+  virtual double members() const { return 1; }
+
   // Whether route() is native, even if assemble() is not.
   virtual bool routes_natively() const { return venue() == Venue::kNative; }
 

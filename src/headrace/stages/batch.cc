@@ -60,6 +60,7 @@ class Batch final : public IndexStage {
     return run_collator(*collator_, blocks[0], routes.layout, workspace);
   }
 
+  double members() const override { return static_cast<double>(batch_size_); }
   bool routes_natively() const override { return true; }
   std::vector<MeterPtr> listed_meters() const override { return collator_->listed_meters(); }
 
