@@ -60,6 +60,7 @@ void bind_element_stages(nb::module_& module) {
 void bind_steps(nb::module_& module) {
   nb::enum_<Step::Kind>(module, "StepKind")
       .value("MAP", Step::Kind::kMap)
+      .value("MAP_ALL", Step::Kind::kMapAll)
       .value("MAP_WITH_INDEX", Step::Kind::kMapWithIndex)
       .value("RANDOM_MAP", Step::Kind::kRandomMap)
       .value("FILTER", Step::Kind::kFilter);

@@ -16,7 +16,7 @@ Step::Caller::~Caller() {
 
 nb::object Step::Caller::operator()(nb::object element, int64_t index) {
   // Measuring every call of a quick function would slow it down.
-  constexpr int kSampling = 16;
+  constexpr int kSampling = 17;  // No divisor of a usual batch size, whose first call is slower.
   Meter& meter = *step_->meter_;
   const int weight = meter.slow.load(std::memory_order_relaxed) ? 1 : kSampling;
   nb::object result;
@@ -39,7 +39,7 @@ nb::object Step::Caller::apply(nb::object element, int64_t index) {
   if (step_->kind_ == Kind::kRandomMap)
     return call(function_, {element.ptr(), generator_at(index).ptr()});
   nb::object result = call(function_, {element.ptr()});
-  if (step_->kind_ == Kind::kMap) return result;
+  if (step_->kind_ != Kind::kFilter) return result;
   return checked(PyObject_IsTrue(result.ptr())) != 0 ? std::move(element) : nb::object();
 }
 

@@ -11,12 +11,14 @@ namespace headrace::python {
 // A user's function that takes one element at a time.
 class Step {
  public:
-  enum class Kind { kMap, kMapWithIndex, kRandomMap, kFilter };
+  // kMapAll is the map of a DataLoader, which is called for None too.
+  enum class Kind { kMap, kMapAll, kMapWithIndex, kRandomMap, kFilter };
 
   // `seed` is for kRandomMap.
   Step(Kind kind, std::string name, nb::handle function, nb::handle seed);
 
   Kind kind() const { return kind_; }
+  bool takes_none() const { return kind_ == Kind::kFilter || kind_ == Kind::kMapAll; }
   const MeterPtr& meter() const { return meter_; }
 
   // Calls the function for one thread, for as long as it lives.

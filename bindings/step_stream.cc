@@ -108,7 +108,7 @@ class StepStream final : public Stream {
       try {
         int64_t index = counts ? *counter : 0;
         if (step.kind() == Step::Kind::kRandomMap) index = join_epoch(index, lanes_, lane_);
-        if (!element.is_none() || step.kind() == Step::Kind::kFilter)
+        if (!element.is_none() || step.takes_none())
           element = callers[i](std::move(element), index);
       } catch (const std::exception&) {
         failure = python_failure(step.meter()->name);

@@ -15,7 +15,7 @@ using interleave::Seat;
 
 constexpr const char* kName = "interleave";
 
-// Stands in for a dataset that could not be opened.
+// Stands in for a dataset that could not be opened or, without a failure, has nothing left.
 class BrokenInput final : public Stream {
  public:
   explicit BrokenInput(FailurePtr failure)
@@ -111,7 +111,9 @@ class Interleave : public Stream {
  private:
   void seat_dataset(size_t seat, int64_t dataset, const Json* state) {
     if (state != nullptr && *state == Json(Json::Dict())) state = nullptr;
-    Cursor& input = inputs_[seat].emplace(open(dataset, state));
+    const bool is_finished = state != nullptr && state->is_null();
+    Cursor& input = inputs_[seat].emplace(is_finished ? std::make_shared<BrokenInput>(nullptr)
+                                                      : open(dataset, state));
     ++open_;
     seats_[seat] = {dataset, input.checkpoint(), false};
   }

@@ -13,7 +13,8 @@ struct Seat {
   bool exhausted = false;
 };
 
-// The states in which datasets that are not yet open will begin.
+// The states in which datasets that are not yet open will begin; null for one that another host
+// has finished.
 using FutureStates = std::map<int64_t, Json>;
 
 struct Turn {
