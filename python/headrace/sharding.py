@@ -30,9 +30,12 @@ class NoSharding(ShardOptions):
 
 
 class ShardByJaxProcess(ShardOptions):
-    """A shard for each JAX process."""
+    """A shard for each JAX process; without JAX, all of the data."""
 
     def __init__(self, drop_remainder: bool = False) -> None:
-        import jax
-
-        super().__init__(jax.process_index(), jax.process_count(), drop_remainder)
+        try:
+            import jax
+        except ImportError:
+            super().__init__(0, 1, drop_remainder)
+        else:
+            super().__init__(jax.process_index(), jax.process_count(), drop_remainder)
