@@ -1,7 +1,18 @@
 #include "bindings/handles.h"
+#include "headrace/base/checksum.h"
+#include "headrace/base/host.h"
+#include "headrace/io/local_file.h"
+#include "headrace/stages/tfrecord_stream.h"
 
 namespace headrace::python {
 
-void bind_readers(nb::module_& /*module*/) {}
+void bind_readers(nb::module_& module) {
+  module.def("tfrecord_stream", [](const nb::bytes& name, const nb::bytes& absolute) {
+    FilePath path(std::string(text_of(name)), std::string(text_of(absolute)));
+    const HostReleased released;
+    return handle_of(make_tfrecord_stream(open_local_file(std::move(path))));
+  });
+  module.def("masked_crc32c", [](const nb::bytes& bytes) { return masked_crc32c(text_of(bytes)); });
+}
 
 }  // namespace headrace::python

@@ -18,17 +18,6 @@ void set_input(z_stream& stream, std::string_view bytes) {
   stream.avail_in = static_cast<uInt>(bytes.size());
 }
 
-// Runs `step` once into `out`, and hands on what it made. Returns its status.
-int pump(z_stream& stream, const Buffer& out, ByteSink sink, int (*step)(z_stream*, int),
-         int flush) {
-  stream.next_out = reinterpret_cast<Bytef*>(out.data());
-  stream.avail_out = static_cast<uInt>(out.size());
-  const int status = step(&stream, flush);
-  if (status == Z_MEM_ERROR) throw std::bad_alloc();
-  sink({out.data(), out.size() - stream.avail_out});
-  return status;
-}
-
 }  // namespace
 
 bool starts_like_zlib_or_gzip(std::string_view start) {
@@ -37,29 +26,42 @@ bool starts_like_zlib_or_gzip(std::string_view start) {
   return word == 0x1f8b || ((word & 0x8f00) == 0x0800 && word % 31 == 0);
 }
 
-void inflate_file(const File& file, ByteSink sink) {
-  z_stream stream{};
-  if (inflateInit2(&stream, MAX_WBITS + kDetectFlag) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> cleanup(&stream, inflateEnd);
-  const Buffer in(kPiece);
-  const Buffer out(kPiece);
-  uint64_t offset = 0;
-  int status = Z_OK;
-  while (status != Z_STREAM_END || stream.avail_in > 0 || offset < file.size()) {
-    if (stream.avail_in == 0 && offset < file.size()) {
-      const uint64_t size = std::min<uint64_t>(kPiece, file.size() - offset);
-      read_into(file, {offset, size}, in.data());
-      set_input(stream, {in.data(), size});
-      offset += size;
-    }
-    if (status == Z_STREAM_END) inflateReset(&stream);
-    status = pump(stream, out, sink, inflate, Z_NO_FLUSH);
-    if (status == Z_BUF_ERROR) fail_data("the compressed file is cut short");
-    if (status != Z_OK && status != Z_STREAM_END) {
+Inflater::Inflater(const File& file)
+    : file_(file), input_(kPiece), stream_(std::make_unique<z_stream>()) {
+  if (inflateInit2(stream_.get(), MAX_WBITS + kDetectFlag) != Z_OK) throw std::bad_alloc();
+}
+
+Inflater::~Inflater() { inflateEnd(stream_.get()); }
+
+size_t Inflater::read(char* target, size_t size) {
+  z_stream& stream = *stream_;
+  const auto room = static_cast<uInt>(std::min(size, kPiece));
+  stream.next_out = reinterpret_cast<Bytef*>(target);
+  stream.avail_out = room;
+  while (stream.avail_out == room) {
+    if (status_ == Z_MEM_ERROR) throw std::bad_alloc();
+    if (status_ == Z_BUF_ERROR) fail_data("the compressed file is cut short");
+    if (status_ != Z_OK && status_ != Z_STREAM_END) {
       fail_data("the compressed stream is damaged: ",
-                stream.msg != nullptr ? stream.msg : zError(status));
+                stream.msg != nullptr ? stream.msg : zError(status_));
     }
+    if (stream.avail_in == 0 && offset_ < file_.size()) {
+      const uint64_t piece = std::min<uint64_t>(kPiece, file_.size() - offset_);
+      read_into(file_, {offset_, piece}, input_.data());
+      set_input(stream, {input_.data(), piece});
+      offset_ += piece;
+    }
+    if (status_ == Z_STREAM_END && stream.avail_in == 0) break;
+    if (status_ == Z_STREAM_END) inflateReset(&stream);
+    status_ = inflate(&stream, Z_NO_FLUSH);
   }
+  return room - stream.avail_out;
+}
+
+void inflate_file(const File& file, ByteSink sink) {
+  Inflater inflater(file);
+  const Buffer out(kPiece);
+  while (const size_t size = inflater.read(out.data(), out.size())) sink({out.data(), size});
 }
 
 Deflater::Deflater(ZlibContainer container) : stream_(std::make_unique<z_stream>()) {
@@ -78,7 +80,10 @@ void Deflater::deflate(std::string_view bytes, bool last, ByteSink sink) {
     set_input(*stream_, bytes.substr(0, kPiece));
     bytes.remove_prefix(stream_->avail_in);
     do {
-      pump(*stream_, out, sink, ::deflate, last && bytes.empty() ? Z_FINISH : Z_NO_FLUSH);
+      stream_->next_out = reinterpret_cast<Bytef*>(out.data());
+      stream_->avail_out = static_cast<uInt>(out.size());
+      ::deflate(stream_.get(), last && bytes.empty() ? Z_FINISH : Z_NO_FLUSH);
+      sink({out.data(), out.size() - stream_->avail_out});
     } while (stream_->avail_out == 0);
   } while (!bytes.empty());
 }
