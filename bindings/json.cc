@@ -101,7 +101,11 @@ Json opaque_json(nb::handle object) {
 }
 
 nb::object from_json(const Json& json) {
-  if (json.original()) return deep_copy(static_cast<const PyObject*>(json.original().get()));
+  // A list whose original is the type `tuple` itself stands for a tuple.
+  const bool is_tuple =
+      json.original().get() == &PyTuple_Type && std::holds_alternative<Json::List>(json.value());
+  if (json.original() && !is_tuple)
+    return deep_copy(static_cast<const PyObject*>(json.original().get()));
   const Json::Value& value = json.value();
   if (const auto* flag = std::get_if<bool>(&value)) return nb::bool_(*flag);
   if (const auto* number = std::get_if<int64_t>(&value)) return integer(*number);
@@ -110,7 +114,7 @@ nb::object from_json(const Json& json) {
   if (const auto* items = std::get_if<Json::List>(&value)) {
     nb::object list = checked(PyList_New(0));
     for (const Json& item : *items) checked(PyList_Append(list.ptr(), from_json(item).ptr()));
-    return list;
+    return is_tuple ? checked(PyList_AsTuple(list.ptr())) : list;
   }
   if (const auto* entries = std::get_if<Json::Dict>(&value)) {
     nb::object dict = checked(PyDict_New());
