@@ -48,3 +48,13 @@ if(HEADRACE_TESTS OR HEADRACE_FUZZERS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# Unoptimised, most of a file's time goes into parsing the standard library.
+if(HEADRACE_SANITIZE AND NOT HEADRACE_FUZZERS)
+  set(standard_headers <algorithm> <atomic> <condition_variable> <deque> <functional> <map> <memory>
+    <mutex> <optional> <set> <span> <string> <thread> <variant> <vector>)
+  target_precompile_headers(headrace PRIVATE ${standard_headers})
+  if(HEADRACE_TESTS)
+    target_precompile_headers(headrace_tests PRIVATE ${standard_headers} <gmock/gmock.h>)
+  endif()
+endif()

@@ -5,6 +5,7 @@ iterate it. Pipelines repeat without end, in batches that divide an epoch evenly
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,9 +16,12 @@ Start = Callable[[], Iterator[Any]]
 SMALL_BATCH = 256
 
 
-def _tuned(grain: Any, dataset: Any) -> Any:
-    workers = grain.MultiprocessingOptions(len(os.sched_getaffinity(0)), per_worker_buffer_size=4)
-    return dataset.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(workers)
+CORES = len(os.sched_getaffinity(0))
+
+
+def _tuned(grain: Any, dataset: Any, workers: int = CORES) -> Any:
+    options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=4)
+    return dataset.to_iter_dataset(grain.ReadOptions(0, 0)).mp_prefetch(options)
 
 
 def _shuffled(grain: Any, source: Any) -> Any:
@@ -57,7 +61,7 @@ def grain_small(paths: list[str], tuned: bool) -> Start:
     return start
 
 
-def tf_data_small(paths: list[str]) -> Start:
+def tf_data_small(paths: list[str], parallel_reads: bool) -> Start:
     import tensorflow as tf
 
     features = {
@@ -71,8 +75,10 @@ def tf_data_small(paths: list[str]) -> Start:
         return {"image": tf.cast(pixels, tf.float32) * (1 / 255), "label": batch["label"]}
 
     def start() -> Iterator[Any]:
-        # Reading the files in parallel is slower for records this small.
-        ds = tf.data.TFRecordDataset(paths).shuffle(10_000).repeat().batch(SMALL_BATCH)
+        # The guide advises parallel reads, but one reader is faster for records this small.
+        readers = tf.data.AUTOTUNE if parallel_reads else None
+        ds = tf.data.TFRecordDataset(paths, num_parallel_reads=readers)
+        ds = ds.shuffle(10_000).repeat().batch(SMALL_BATCH)
         return iter(ds.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE))
 
     return start
@@ -88,6 +94,71 @@ def unchanged(paths: list[str], library: str, tuned: bool = False) -> Start:
     def start() -> Iterator[Any]:
         ds = _shuffled(grain, grain.sources.ArrayRecordDataSource(paths)).map(to_image).batch(32)
         return iter(_tuned(grain, ds) if tuned else ds)
+
+    return start
+
+
+def loader(paths: list[str], library: str, tuned: bool = False) -> Start:
+    grain: Any = __import__(library)
+
+    class ToImage(grain.transforms.Map):  # type: ignore[misc]
+        map = staticmethod(to_image)
+
+    def start() -> Iterator[Any]:
+        source = grain.sources.ArrayRecordDataSource(paths)
+        tuning = {
+            "worker_count": CORES,
+            "worker_buffer_size": 4,
+            "read_options": grain.ReadOptions(0, 0),
+        }
+        return iter(
+            grain.DataLoader(
+                data_source=source,
+                sampler=grain.samplers.IndexSampler(len(source), shuffle=True, seed=42),
+                operations=[ToImage(), grain.transforms.Batch(32)],
+                **(tuning if tuned else {}),
+            )
+        )
+
+    return start
+
+
+def hold_the_gil(record: bytes) -> np.ndarray:
+    deadline = time.thread_time() + 0.001
+    while time.thread_time() < deadline:
+        sum(range(200))
+    return to_image(record)
+
+
+def gil_bound(paths: list[str], library: str, distribute: bool = False) -> Start:
+    grain: Any = __import__(library)
+
+    def start() -> Iterator[Any]:
+        ds = (
+            _shuffled(grain, grain.sources.ArrayRecordDataSource(paths)).map(hold_the_gil).batch(32)
+        )
+        return iter(ds.distribute(processes=2) if distribute else _tuned(grain, ds, workers=2))
+
+    return start
+
+
+class WaitingSource:
+    """Waits 5 ms for each record, as a remote store would."""
+
+    def __len__(self) -> int:
+        return 60_000
+
+    def __getitem__(self, index: int) -> int:
+        time.sleep(0.005)
+        return index
+
+
+def waiting(paths: list[str], library: str, threads: int = 16, workers: int = 0) -> Start:
+    grain: Any = __import__(library)
+
+    def start() -> Iterator[Any]:
+        ds = _shuffled(grain, WaitingSource()).to_iter_dataset(grain.ReadOptions(threads)).batch(32)
+        return iter(ds.mp_prefetch(grain.MultiprocessingOptions(workers, per_worker_buffer_size=4)))
 
     return start
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -66,6 +67,23 @@ def _check_unchanged(batches: Iterator[Any], data: str) -> None:
     _check_epoch(rows, collections.Counter(hash(image.tobytes()) for image in images))
 
 
+def _first_rows(batches: Iterator[Any]) -> list[Any]:
+    """For the workloads in which an epoch would take minutes."""
+    return [row for batch in itertools.islice(batches, 50) for row in batch]
+
+
+def _check_some_images(batches: Iterator[Any], data: str) -> None:
+    images = (contestants.to_image(image.tobytes()) for image in inputs.fashion_mnist()[0])
+    known = collections.Counter(hash(image.tobytes()) for image in images)
+    if not collections.Counter(hash(row.tobytes()) for row in _first_rows(batches)) <= known:
+        raise AssertionError("An image is wrong, or repeated")
+
+
+def _check_some_indices(batches: Iterator[Any], data: str) -> None:
+    if len(set(rows := _first_rows(batches))) != len(rows):
+        raise AssertionError("A record is repeated")
+
+
 def _check_large(batches: Iterator[Any], data: str) -> None:
     rows = (hash(row.tobytes()) for batch in batches for row in batch)
     _check_epoch(rows, collections.Counter(map(hash, inputs.large_records())))
@@ -95,6 +113,13 @@ def _scaling(kind: str) -> Workload:
     )
 
 
+# A source that waits gains from as many threads as it is allowed, under either library.
+_WAITING_SETUPS = {
+    "": {},
+    ", 256 threads": {"threads": 256},
+    ", 2 workers of 128": {"threads": 128, "workers": 2},
+}
+
 WORKLOADS = {
     "small": Workload(
         {
@@ -110,9 +135,17 @@ WORKLOADS = {
     "small-tfrecord": Workload(
         {
             "Headrace": _entry("examples.tfrecord", contestants.headrace_small),
-            "tf.data": _entry("examples.tfrecord", contestants.tf_data_small),
+            "tf.data, parallel reads": _entry(
+                "examples.tfrecord", contestants.tf_data_small, parallel_reads=True
+            ),
+            "tf.data, one reader": _entry(
+                "examples.tfrecord", contestants.tf_data_small, parallel_reads=False
+            ),
         },
-        [Target("Headrace", "tf.data", 5, in_less_memory=True)],
+        [
+            Target("Headrace", f"tf.data, {setup}", 5, in_less_memory=True)
+            for setup in ("parallel reads", "one reader")
+        ],
         _labels_in,
         _check_small,
         first_batch_seconds=0.1,
@@ -130,6 +163,46 @@ WORKLOADS = {
         [Target("Headrace", "Grain, tuned", 8)],
         len,
         _check_unchanged,
+    ),
+    "loader": Workload(
+        {
+            "Headrace": _entry("raw.array_record", contestants.loader, library="headrace"),
+            "Headrace, Grain's tuning": _entry(
+                "raw.array_record", contestants.loader, library="headrace", tuned=True
+            ),
+            "Grain, tuned": _entry(
+                "raw.array_record", contestants.loader, library="grain", tuned=True
+            ),
+        },
+        [Target(ours, "Grain, tuned", 1) for ours in ("Headrace", "Headrace, Grain's tuning")],
+        len,
+        _check_unchanged,
+    ),
+    "gil": Workload(
+        {
+            "Headrace, mp_prefetch": _entry(
+                "raw.array_record", contestants.gil_bound, library="headrace"
+            ),
+            "Headrace, distribute": _entry(
+                "raw.array_record", contestants.gil_bound, library="headrace", distribute=True
+            ),
+            "Grain, tuned": _entry("raw.array_record", contestants.gil_bound, library="grain"),
+        },
+        [Target(f"Headrace, {way}", "Grain, tuned", 1) for way in ("mp_prefetch", "distribute")],
+        len,
+        _check_some_images,
+    ),
+    "waiting": Workload(
+        {
+            f"{library.title()}{setup}": _entry(
+                "raw.array_record", contestants.waiting, library=library, **options
+            )
+            for setup, options in _WAITING_SETUPS.items()
+            for library in ("headrace", "grain")
+        },
+        [Target(f"Headrace{setup}", f"Grain{setup}", 1) for setup in _WAITING_SETUPS],
+        len,
+        _check_some_indices,
     ),
     "large": Workload(
         {

@@ -24,6 +24,7 @@ class FileInstruction(Protocol):
 
 Path = str | bytes | os.PathLike[Any] | FileInstruction
 Paths = Path | Sequence[Path]
+PathLikeOrFileInstruction, ArrayRecordDataSourcePaths = Path, Paths  # array_record's names.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,3 @@
+from headrace._alias import take_over
+
+take_over(__name__)

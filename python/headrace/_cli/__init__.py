@@ -1,0 +1,43 @@
+"""The `headrace` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from headrace import __version__, _alias
+from headrace._cli import compare
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command:
+        arguments.parser.error("name a command, as in: headrace run python train.py")
+    for inherited in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these.
+        signal.signal(inherited, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | {"PYTHONPATH": _alias.search_path(True)})
+    except OSError as error:
+        print(f"headrace run: {command[0]}: {error.strerror}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("headrace", description="Grain's API on a C++ engine.")
+    parser.add_argument("--version", action="version", version=f"headrace {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    summary = "run a command in which `grain` and `array_record` are Headrace"
+    run = commands.add_parser("run", help=summary, description=summary)
+    run.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
+    run.set_defaults(action=_run, parser=run)
+
+    summary = "check that a pipeline gives the same stream under Grain and Headrace"
+    compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
+
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.action(arguments))
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
