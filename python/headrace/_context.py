@@ -25,6 +25,7 @@ class Context:
     mp_context: Lane = dataclasses.field(default_factory=Lane)
     dataset_options: DatasetOptions = dataclasses.field(default_factory=DatasetOptions)
     resources: _native.Resources | None = None
+    survives_errors: bool = False  # A `skip_errors` follows.
 
 
 _OUTERMOST = Context()

@@ -27,7 +27,10 @@ class Demand:
 
     unit: int = 1  # They batch this many elements.
     history: bool = False  # They may hold elements back, and so need earlier states.
-    survives_errors: bool = False  # They go on reading after a failure.
+    # They go on reading after a failure.
+    survives_errors: bool = dataclasses.field(
+        default_factory=lambda: _context.current().survives_errors
+    )
     lane: Lane = dataclasses.field(default_factory=lambda: _context.current().mp_context)
 
     def but(self, **changes: Any) -> Demand:
@@ -72,8 +75,8 @@ class Lowering:
         self._held.append(functools.partial(function, *arguments))
         return self._held[-1]
 
-    def context(self, lane: Lane) -> Context:
-        return Context(lane, self.options, self.resources)
+    def context(self, lane: Lane, survives_errors: bool = False) -> Context:
+        return Context(lane, self.options, self.resources, survives_errors)
 
     @property
     def drop_limits(self) -> _native.DropLimits:
@@ -103,7 +106,7 @@ class Lowering:
 
     def stream(self, dataset: Any, demand: Demand) -> _native.Stream:
         if dataset._overrides_iter():
-            with _context.within(self.context(demand.lane)):
+            with _context.within(self.context(demand.lane, demand.survives_errors)):
                 return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
         return dataset._lower_stream(self, demand)
 

@@ -177,9 +177,9 @@ class _Inputs:
     def open(self, index: int) -> tuple[_native.Stream, _Lease]:
         dataset = self._dataset._datasets[index]
         with _context.within(self._context):
-            lowering = Lowering(dataset)
+            lowering, demand = Lowering(dataset), Demand()
         self._open[lease := _Lease()] = lowering
-        return self._dataset._lower_input(lowering, dataset, Demand()), lease
+        return self._dataset._lower_input(lowering, dataset, demand), lease
 
     def close(self) -> None:
         for lowering in list(self._open.values()):
@@ -230,7 +230,7 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
         datasets = self._datasets
         if isinstance(datasets, list | tuple) and len(datasets) <= self._cycle_length:
             return _native.interleave([self._lower_input(lowering, d, demand) for d in datasets])
-        inputs = _Inputs(self, lowering.context(Lane()))
+        inputs = _Inputs(self, lowering.context(Lane(), demand.survives_errors))
         lowering.iterators.append(inputs)
         return _native.lazy_interleave(
             lowering.hold(inputs.open), len(datasets), self._cycle_length, self._opened_ahead
