@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from headrace import _context, _native, _report, _seeds, transforms
-from headrace._iterator import DatasetIterator, EngineIterator
+from headrace._iterator import DatasetIterator, EngineIterator, pools_of
 from headrace._lowering import Demand, Lowering
 from headrace._options import MultiprocessingOptions, ReadOptions
 
@@ -101,7 +101,9 @@ class _Dataset:
         """The plan as it will run: its stages, what was fused, and what runs in Python."""
         lowering = Lowering(self)
         stream = lowering.stream(self, Demand())
-        return _report.explain(EngineIterator(stream, lowering)._engine.outline)
+        iterator: EngineIterator[Any] = EngineIterator(stream, lowering)
+        elsewhere = "".join(pool._explain_workers() for pool in pools_of(iterator))
+        return elsewhere + _report.explain(iterator._engine.outline)
 
     def mp_prefetch(
         self,

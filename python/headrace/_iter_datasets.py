@@ -42,7 +42,7 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
             len(start),
             lowering.resources,
             self._allow_nones,
-            min(self._read_options.num_threads, sys.maxsize),
+            min(self._read_options.num_threads, sys.maxsize) if _lowering.READS_AHEAD else 0,
             min(self._read_options.prefetch_buffer_size, sys.maxsize),
             demand.unit,
             _lowering.FIXED_BLOCK_SLOTS,

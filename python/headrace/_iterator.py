@@ -5,12 +5,10 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Awaitable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from headrace import _context, _native, _report, _runtime
-
-if TYPE_CHECKING:
-    from headrace._lowering import Lowering
+from headrace._lowering import Lowering, ancestry
 
 T = TypeVar("T")
 
@@ -79,7 +77,9 @@ class DatasetIterator(Iterator[T], abc.ABC):
     def stats(self) -> _report.Stats:
         """Each stage's elements, bytes, CPU time and skips, and how long the consumer waited."""
         engines = _nearest_engines(self)
-        return _report.stats(outlines_of(self), sum(e.waited_nanoseconds for e in engines))
+        here = _report.stats(outlines_of(self), sum(e.waited_nanoseconds for e in engines))
+        elsewhere = [stage for pool in pools_of(self) for stage in pool._stages_in_workers()]
+        return _report.Stats((*elsewhere, *here.stages), here.wait_seconds)
 
     def _assert_not_closed(self) -> None:
         if self._closed:
@@ -124,6 +124,11 @@ def _nearest_engines(iterator: Any) -> list[_native.Iterator]:
         return [iterator._engine]
     parents = getattr(iterator, "_parents", ())
     return [engine for parent in parents for engine in _nearest_engines(parent)]
+
+
+def pools_of(iterator: Any) -> list[Any]:
+    """The owners of the worker processes upstream."""
+    return [node for node in ancestry(iterator) if hasattr(node, "_stages_in_workers")]
 
 
 def outlines_of(iterator: Any) -> list[_native.Outline]:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 # For tests: if not zero, every block has this many elements.
 FIXED_BLOCK_SLOTS = 0
 
+# False in a worker process that has to find the element which killed the one before it.
+READS_AHEAD = True
+
 
 @dataclasses.dataclass(frozen=True)
 class Demand:
@@ -141,7 +144,7 @@ class Lowering:
 
     def prefetch(self, stream: _native.Stream, size: int, is_least: bool = False) -> _native.Stream:
         """Runs Python's part too on a thread, `size` elements ahead at most, or else at least."""
-        if size == 0:
+        if size == 0 or not READS_AHEAD:
             return self.ahead(stream)
         return stream.prefetch(self.resources, size, max(size, 128) if is_least else size)
 

@@ -23,6 +23,8 @@ def spawn(name: str, body: Callable[[], None]) -> None:
 
 def is_skippable(error: BaseException) -> bool:
     """Whether `skip_errors` may drop it. Decoders such as Pillow raise OSError without an errno."""
+    if vars(error).get("_is_unskippable"):  # A fault of the worker processes' own.
+        return False
     seen = set()
     cause: BaseException | None = error
     while cause is not None and id(cause) not in seen:

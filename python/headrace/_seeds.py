@@ -14,7 +14,7 @@ def derive_seed(dataset: Any) -> int | None:
         node, depth = queue.popleft()
         if (seed := getattr(node, "_seed_rng_seed", None)) is not None:
             entropy += (seed, depth)
-        else:
+        elif not getattr(node, "_hides_seeds", False):
             step = getattr(node, "_seed_depth", 1)
             queue.extend((parent, depth + step) for parent in getattr(node, "_parents", ()))
     return int(np.random.SeedSequence(entropy).generate_state(1)[0]) if entropy else None

@@ -240,6 +240,8 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
 class ThreadLanesIterDataset(BuiltInIterDataset[T]):
     """The order and states of `mp_prefetch`, on threads."""
 
+    _hides_seeds = True  # In Grain this is an interleave, which has no parents.
+
     def __init__(
         self, parent: IterDataset[T], lanes: int, buffer_size: int, sequential: bool
     ) -> None:
@@ -247,6 +249,10 @@ class ThreadLanesIterDataset(BuiltInIterDataset[T]):
         self._lanes = lanes
         self._buffer_size = _check_buffer_size(buffer_size)
         self._sequential = sequential
+        self._share = range(lanes)
+
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        self._share = self._share[sl]
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         def lower(index: int) -> _native.Stream:
@@ -254,7 +260,7 @@ class ThreadLanesIterDataset(BuiltInIterDataset[T]):
             stream = lowering.stream(lane, demand.but(unit=1, history=True))
             return lowering.prefetch(stream, self._buffer_size, is_least=True)
 
-        return _native.interleave([lower(index) for index in range(self._lanes)])
+        return _native.interleave([lower(index) for index in self._share])
 
 
 def multithread_prefetch(
