@@ -1,0 +1,57 @@
+"""Where a worker process begins."""
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+from headrace import _native
+from headrace._workers._channel import Channel
+from headrace._workers._worker import Worker
+
+
+class _ToClient(logging.Handler):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__()
+        self._notices = worker.notices
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._notices.append(record.getMessage())
+
+
+def _serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    _native.die_with_parent(descriptor)
+    # The descriptors that all a user's processes have in flight count against the sender's limit.
+    with contextlib.suppress(ValueError, OSError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    channel = Channel(socket.socket(fileno=descriptor), reuses_memory=True)
+    worker = Worker(channel)
+    logger = logging.getLogger("headrace")
+    logger.addHandler(_ToClient(worker))
+    logger.propagate = False
+    heritage, _ = channel.receive()
+    heritage.take_over()
+    worker.serve()
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    status = 0
+    try:
+        with contextlib.suppress(EOFError):
+            _serve(int(sys.argv[1]))
+    except BaseException:
+        status = 1
+        traceback.print_exc()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(status)  # As `multiprocessing` does: the user's threads are not waited for.

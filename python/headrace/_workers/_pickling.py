@@ -1,0 +1,135 @@
+"""Pickles of pipelines on their way to a worker, and of what comes back."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from headrace._errors import add_note
+from headrace._lowering import ancestry
+from headrace.multiprocessing import SharedMemoryArray, SharedMemoryArrayMetadata
+
+# A class that cannot be imported travels by value. It comes back as a number, for cloudpickle would
+# overwrite the methods of the original with the worker's copies.
+_class_numbers = itertools.count()
+_originals: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_numbers_of_copies: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+
+
+def _original(number: int) -> type:
+    return _originals[number]
+
+
+def _absl_flags() -> Any:
+    from absl import flags
+
+    return flags.FLAGS
+
+
+class _Exporter(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 5)
+        self.classes: dict[int, type] = {}
+        self._flags = getattr(sys.modules.get("absl.flags"), "FLAGS", self)
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is self._flags:
+            return _absl_flags, ()
+        if type(value) is types.CodeType:  # cloudpickle may drop the file's name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and isinstance(value, type):
+            number = next(_class_numbers)
+            self.classes[number] = _originals[number] = value
+        return reduced
+
+
+def _export(value: Any) -> bytes:
+    file = io.BytesIO()
+    exporter = _Exporter(file)
+    exporter.dump(value)
+    exporter.dump(dict(exporter.classes))
+    return file.getvalue()
+
+
+def export(value: Any) -> bytes:
+    """A dataset or function for a worker. An error says which stage is at fault."""
+    try:
+        return _export(value)
+    except Exception as error:
+        culprit = next((n for n in reversed(list(ancestry(value))) if not _is_picklable(n)), value)
+        name = getattr(getattr(culprit, "_step", None), "name", culprit)
+        add_note(error, f"{name} cannot be pickled, so it cannot run in a worker process.")
+        raise
+
+
+def _is_picklable(value: Any) -> bool:
+    try:
+        _export(value)
+    except Exception:
+        return False
+    return True
+
+
+def adopt(exported: Any) -> Any:
+    """In a worker, what `export` was given."""
+    unpickler = pickle.Unpickler(io.BytesIO(exported))
+    value = unpickler.load()
+    _numbers_of_copies.update({copy: number for number, copy in unpickler.load().items()})
+    return value
+
+
+class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles what a worker sends back. With `buffers`, arrays' bytes are appended to it."""
+
+    def __init__(self, buffers: list[Any] | None = None) -> None:
+        self._file = io.BytesIO()
+        self._has_buffers = buffers is not None
+        callback = None if buffers is None else lambda buffer: buffers.append(buffer.raw())
+        super().__init__(self._file, 5, callback)
+
+    def pack(self, value: Any) -> bytes:
+        try:
+            pickle.Pickler.dump(self, value)
+            return self._file.getvalue()
+        finally:
+            self.clear_memo()
+            self._file.seek(0)
+            self._file.truncate()
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is np.ndarray:
+            return NotImplemented
+        if self._has_buffers:
+            if type(value) is np.ndarray:
+                return _reduce_array(value)
+            if isinstance(value, SharedMemoryArrayMetadata):
+                value = SharedMemoryArray.from_metadata(value)
+                value.unlink_on_del()
+            if isinstance(value, SharedMemoryArray):
+                value._unlink_if_made_here()
+                return np.asarray, (np.array(value),)
+        if isinstance(value, type) and (number := _numbers_of_copies.get(value)) is not None:
+            return _original, (number,)
+        return super().reducer_override(value)
+
+
+def _reduce_array(array: np.ndarray) -> Any:
+    """Quicker than NumPy's own way, and the result is writable even if `array` is not."""
+    dtype = array.dtype
+    if dtype.hasobject or array.nbytes == 0:
+        return array.__reduce__()
+    flags = array.flags
+    if not (flags.c_contiguous and flags.writeable):
+        array = array.copy()
+    data = pickle.PickleBuffer(np.ndarray(array.nbytes, np.uint8, array))
+    return np.ndarray, (array.shape, dtype.char if dtype.isbuiltin == 1 else dtype, data)
