@@ -200,6 +200,16 @@ def test_grain_resumes_from_our_states(documents, name):
         assert_same(list(itertools.islice(iterator, 2)), rows[taken : taken + 2])
 
 
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_rows_large_enough_to_be_written_in_parallel_and_lent(name):
+    rng = np.random.default_rng(1)
+    items = [{"tokens": rng.integers(9, size=n)} for n in rng.integers(1, 8000, 300)]
+    arguments = ARGUMENTS[name] | {"length_struct": {"tokens": 8192}}
+    if "num_packing_bins" in arguments:
+        arguments["num_packing_bins"] = 32
+    assert_same(*(trace(iter(ds.batch(8))) for ds in both(name, items, arguments)))
+
+
 def test_lists_of_native_values(documents):
     arguments = {"length_struct": {"tokens": 40}, "num_packing_bins": 3, "meta_features": ["id"]}
     assert_like_grain(
