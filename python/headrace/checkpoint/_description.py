@@ -1,0 +1,145 @@
+"""The facts about a pipeline that its state does not hold, though its meaning depends on them.
+
+docs/frameworks.md gives the format. Saved descriptions are compared with fresh ones, so a change
+to which facts are listed, or to their order, needs a new version and a way to read the old one.
+"""
+
+import json
+import numbers
+from collections.abc import Iterator, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace import _iter_datasets, _map_datasets, _packing, _partition, _rare_maps, _streams
+from headrace._dataset import MapDataset
+from headrace._elastic import ElasticIterator
+from headrace._iterator import EngineIterator
+from headrace._loader import DataLoaderIterator
+from headrace._rare_iterators import RebatchIterDataset
+
+VERSION = 1
+
+_SEEDS, _LENGTHS, _BATCH_SIZES = _KINDS = ("seeds", "lengths", "batch_sizes")
+_MOST_SHOWN = 4
+
+
+class _Fact(NamedTuple):
+    kind: str
+    stage: str
+    value: Any
+
+
+# For each class: the kind of fact, the stage's name in the file, and the attribute with the value.
+_ATTRIBUTES: dict[type, tuple[str, str, str]] = {
+    _map_datasets.SeededMapDataset: (_SEEDS, "seed", "_seed_rng_seed"),
+    _iter_datasets.SeededIterDataset: (_SEEDS, "seed", "_seed_rng_seed"),
+    _map_datasets.ShuffleMapDataset: (_SEEDS, "shuffle", "_seed"),
+    _rare_maps.WindowShuffleMapDataset: (_SEEDS, "window_shuffle", "_seed"),
+    _streams.WindowShuffleIterDataset: (_SEEDS, "window_shuffle", "_seed"),
+    _partition.SplitMapDataset: (_SEEDS, "split", "_seed"),
+    _map_datasets.BatchMapDataset: (_BATCH_SIZES, "batch", "_size"),
+    _iter_datasets.BatchIterDataset: (_BATCH_SIZES, "batch", "_size"),
+    _partition.ShardedBatchMapDataset: (_BATCH_SIZES, "batch_sharded", "_size"),
+    RebatchIterDataset: (_BATCH_SIZES, "rebatch", "_batch_size"),
+    ElasticIterator: (_BATCH_SIZES, "elastic", "_global_batch_size"),
+}
+_MEASURED: dict[type, str] = {
+    _map_datasets.SliceMapDataset: "slice",
+    _map_datasets.ReindexMapDataset: "slice",
+    _partition.SplitMapDataset: "split",
+}
+
+
+def _inputs_of(node: Any) -> list[Any]:
+    """Unlike `parents`, these lead from an iterator to its dataset, and into interleaves."""
+    if isinstance(node, EngineIterator) and node._lowering.dataset is not None:
+        return [node._lowering.dataset]
+    if isinstance(node, DataLoaderIterator | ElasticIterator):
+        return [node._dataset]
+    if isinstance(node, _streams.InterleaveIterDataset):
+        datasets = node._datasets
+        return list(datasets) if isinstance(datasets, list | tuple) else [datasets]
+    if isinstance(node, _map_datasets.SourceMapDataset) and isinstance(node._source, MapDataset):
+        return [node._source]
+    return list(getattr(node, "_parents", ()))
+
+
+def _own_facts(node: Any) -> Iterator[_Fact]:
+    for cls, (kind, stage, attribute) in _ATTRIBUTES.items():
+        if isinstance(node, cls):
+            yield _Fact(kind, stage, getattr(node, attribute))
+    for cls, stage in _MEASURED.items():
+        if isinstance(node, cls) and isinstance(node, Sized):
+            yield _Fact(_LENGTHS, stage, len(node))
+    if isinstance(node, _map_datasets.StepMapDataset | _iter_datasets.StepIterDataset):
+        if node._step is not None and node._step.seed is not None:
+            yield _Fact(_SEEDS, "random_map", node._step.seed)
+    elif isinstance(node, _packing._BinPackIterDataset) and node._seed_words is not None:
+        yield _Fact(_SEEDS, "pack", sum(word << 32 * i for i, word in enumerate(node._seed_words)))
+    elif isinstance(node, MapDataset) and not _inputs_of(node):
+        yield _Fact(_LENGTHS, "source", len(node))
+
+
+def _facts(root: Any) -> Iterator[_Fact]:
+    """Those of each input in turn, then the stage's own. A shared input counts at each use."""
+    pending: list[Any] = [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _Fact):
+            yield node
+        elif isinstance(node, DataLoaderIterator):
+            yield from _loader_facts(node)
+        else:
+            pending += reversed([*_inputs_of(node), *_own_facts(node)])
+
+
+def _loader_facts(iterator: DataLoaderIterator[Any]) -> Iterator[_Fact]:
+    """From what the user gave, since the stages built from that may change between releases."""
+    loader = iterator._data_loader
+    if isinstance(loader._data_source, MapDataset):
+        yield from _facts(loader._data_source)
+    elif isinstance(loader._data_source, Sized):
+        yield _Fact(_LENGTHS, "source", len(loader._data_source))
+    if isinstance(seed := getattr(loader._sampler, "_seed", None), numbers.Integral):
+        yield _Fact(_SEEDS, "sampler", seed)
+    for operation in loader._operations:
+        if isinstance(size := getattr(operation, "batch_size", None), numbers.Integral):
+            yield _Fact(_BATCH_SIZES, "batch", size)
+
+
+def describe(iterator: Any) -> str:
+    description: dict[str, Any] = {"version": VERSION} | {kind: [] for kind in _KINDS}
+    for kind, stage, value in _facts(iterator):
+        description[kind].append({"stage": stage, "value": np.asarray(value).tolist()})
+    return json.dumps(description, indent=4, default=str)
+
+
+def changes(saved_text: str, iterator: Any) -> list[str]:
+    """A phrase for each kind of fact that differs; a ValueError if the text is no description."""
+    saved, present = json.loads(saved_text), json.loads(describe(iterator))
+    try:
+        if saved["version"] > VERSION:
+            return []
+        phrases = {kind: _difference(saved[kind], present[kind]) for kind in _KINDS}
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"a field is missing or of the wrong type ({error!r})") from error
+    return [f"{kind.replace('_', ' ')} changed ({text})" for kind, text in phrases.items() if text]
+
+
+def _difference(saved: list[dict[str, Any]], present: list[dict[str, Any]]) -> str:
+    if len(saved) != len(present):
+        then, now = ([f"{f['stage']} {f['value']}" for f in facts] for facts in (saved, present))
+        return f"saved: {_listed(then) or 'none'}; now: {_listed(now) or 'none'}"
+    return _listed(
+        [
+            f"{new['stage']} from {old['value']} to {new['value']}"
+            for old, new in zip(saved, present, strict=True)
+            if old["value"] != new["value"]
+        ]
+    )
+
+
+def _listed(items: list[str]) -> str:
+    rest = len(items) - _MOST_SHOWN
+    return ", ".join(items[:_MOST_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
