@@ -95,11 +95,13 @@ void bind_plans(nb::module_& module) {
            })
       .def("shuffle", [](const Plan& plan, Position length,
                          uint32_t seed) { return after(plan, make_shuffle(length, seed)); })
-      .def("slice",
-           [](const Plan& plan, Position parent_length, Position start, Position step,
-              Position length, bool wraps) {
-             return after(plan, make_slice(parent_length, start, step, length, wraps));
-           })
+      .def(
+          "slice",
+          [](const Plan& plan, Position parent_length, Position start, Position step,
+             Position length, bool wraps, Position period) {
+            return after(plan, make_slice(parent_length, start, step, length, wraps, period));
+          },
+          "parent_length"_a, "start"_a, "step"_a, "length"_a, "wraps"_a, "period"_a = 0)
       .def("window_shuffle",
            [](const Plan& plan, Position length, Position size, uint32_t seed) {
              return after(plan, make_window_shuffle(length, size, seed));

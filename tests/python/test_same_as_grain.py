@@ -97,6 +97,13 @@ def test_shuffle_at_any_size(length, seed, start):
     assert [ours[start + i] for i in range(3)] == [theirs[start + i] for i in range(3)]
 
 
+def test_later_epochs_of_a_part_of_an_endless_dataset():
+    def job(lib):
+        return lib.MapDataset.range(700).shuffle(1).map(str).batch(3).repeat()[:5].repeat(4)
+
+    assert_same(list(job(headrace)), list(job(grain)))
+
+
 def test_shuffle_keeps_the_record_that_grain_loses():
     length = 2**16 + 1
     ours = np.concatenate(list(headrace.MapDataset.range(length).shuffle(3).batch(4096)))

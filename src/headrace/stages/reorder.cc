@@ -52,8 +52,13 @@ class Shuffle final : public Reorder {
 
 class Slice final : public Reorder {
  public:
-  Slice(Position epoch_stride, Position start, Position step, Position length)
-      : Reorder("slice"), epoch_stride_(epoch_stride), start_(start), step_(step), length_(length) {
+  Slice(Position epoch_stride, Position start, Position step, Position length, Position period)
+      : Reorder("slice"),
+        epoch_stride_(epoch_stride),
+        start_(start),
+        step_(step),
+        length_(length),
+        period_(period) {
     meter().detail = concat(length, " elements from ", start, ", step ", step);
   }
 
@@ -61,7 +66,10 @@ class Slice final : public Reorder {
   void reorder(std::span<Position> positions) const override {
     for (Position& position : positions) {
       const auto [epoch, offset] = split_epoch(position, length_);
-      position = join_epoch(epoch, epoch_stride_, start_ + offset * step_);
+      const Position within = start_ + offset * step_;
+      position = period_ > 0 && epoch > 0
+                     ? static_cast<Position>((__int128{epoch} * epoch_stride_ + within) % period_)
+                     : join_epoch(epoch, epoch_stride_, within);
     }
   }
 
@@ -69,6 +77,7 @@ class Slice final : public Reorder {
   const Position start_;
   const Position step_;
   const Position length_;
+  const Position period_;
 };
 
 class Lookup final : public Reorder {
@@ -101,8 +110,9 @@ IndexStagePtr make_shuffle(Position length, uint32_t seed) {
 }
 
 IndexStagePtr make_slice(Position parent_length, Position start, Position step, Position length,
-                         bool wrap_around) {
-  return std::make_shared<Slice>(wrap_around ? 0 : parent_length, start, step, length);
+                         bool wrap_around, Position parent_period) {
+  return std::make_shared<Slice>(wrap_around ? 0 : parent_length, start, step, length,
+                                 parent_period);
 }
 
 IndexStagePtr make_lookup(Position parent_length, PositionSpan indices, Owner owner) {
