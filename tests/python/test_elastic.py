@@ -253,6 +253,12 @@ def test_a_finite_repeat_moves_within_an_epoch(stages):
         resized(ds, (1, 14), 2, 1)
 
 
+def test_a_distributed_window_moves():
+    ds = window(files(headrace, [5, 5])).map(abs)
+    read, rest = resized(ds.distribute(processes=1), (1, 2), 2, 1)
+    assert sorted(read + rest) == sorted(ds)
+
+
 def test_branches_may_share_an_interleave():
     ds = files(headrace, [1] * 4)
     read, rest = resized(experimental.ZipIterDataset([ds, ds.map(str)]), (1, 0), 2, 3)

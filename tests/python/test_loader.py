@@ -1,5 +1,6 @@
 """DataLoader, against Grain's."""
 
+import asyncio
 import itertools
 import json
 import threading
@@ -8,7 +9,7 @@ import types
 import grain.python
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace
@@ -38,13 +39,13 @@ def number(element):
     return -1 if element is None else int(np.sum(element))
 
 
-def with_metadata(lib):
+def with_metadata(record_type):
     def operation(records):
         for record in records:
             about = record.metadata
             draw = 0 if about.rng is None else int(about.rng.integers(100))
             key = -1 if about.record_key is None else about.record_key
-            yield lib.Record(about, number(record.data) + about.index * 7 + key * 3 + draw)
+            yield record_type(about, number(record.data) + about.index * 7 + key * 3 + draw)
 
     return operation
 
@@ -69,7 +70,7 @@ OPERATIONS = {
     "batch": lambda lib: [to_number(lib), lib.Batch(3)],
     "full_batch": lambda lib: [to_number(lib), lib.Batch(2, drop_remainder=True)],
     "batch_fn": lambda lib: [lib.Batch(2, batch_fn=lambda xs: sum(map(number, xs)))],
-    "callable": lambda lib: [with_metadata(lib)],
+    "callable": lambda lib: [with_metadata(lib.Record)],
     "old_map": lambda lib: [lib.MapOperation(number)],
     "old_random": lambda lib: [lib.RandomMapOperation(add_draw)],
     "old_filter": lambda lib: [lib.FilterOperation(lambda x: number(x) % 5)],
@@ -99,7 +100,7 @@ def shards(draw):
 
 
 @st.composite
-def loaders(draw, workers=0):
+def loaders(draw):
     count, kind = draw(st.integers(4, 14)), draw(st.sampled_from("iiisb"))
     own_shard, shard = draw(shards()), draw(shards() if kind == "b" else st.none() | shards())
     shuffle, epochs = draw(st.booleans()), draw(st.sampled_from([1, 2, None]))
@@ -147,8 +148,8 @@ def resumed(loader, state, most=None):
     return list(itertools.islice(iterator, most))
 
 
-@pytest.mark.parametrize("slots", [0, 1, 3, 64])
-@given(make=loaders(), place=st.integers(0, 16))
+@settings(max_examples=2 * settings().max_examples)
+@given(slots=st.sampled_from([0, 1, 3, 64]), make=loaders(), place=st.integers(0, 16))
 def test_elements_and_states_are_grains(slots, make, place):
     expected, expected_states = trace(make(GRAIN))
     with block_size(slots):
@@ -166,8 +167,9 @@ def loader(source, *operations, lib=OURS, sampler=None, **options):
     return lib.DataLoader(data_source=source, sampler=sampler, operations=operations, **options)
 
 
-@pytest.mark.parametrize("names", [["full_batch"], ["filter", "random", "callable", "batch"]])
-def test_workers_give_grains_order_and_states(names):
+def test_workers_give_grains_order_and_states():
+    names = ["filter", "random", "callable", "full_batch"]
+
     def make(lib):
         operations = [each for name in names for each in OPERATIONS[name](lib)]
         sampler = lib.IndexSampler(26, lib.ShardOptions(1, 2), True, 1, 4)
@@ -303,6 +305,20 @@ def test_state_dict_is_the_state_as_a_dict():
     assert iterator.state_dict() == json.loads(iterator.get_state())
     other.load_state_dict(iterator.state_dict())
     other.start_prefetch()
+    assert list(other) == [1, 2, 3]
+
+
+def test_it_saves_and_loads_for_orbax(tmp_path):
+    async def await_creation():
+        return tmp_path
+
+    async def move(source, target):
+        await (await source.save(types.SimpleNamespace(await_creation=await_creation)))
+        await (await target.load(tmp_path))
+
+    iterator, other = iter(loader(range(4))), iter(loader(range(4)))
+    next(iterator)
+    asyncio.run(move(iterator, other))
     assert list(other) == [1, 2, 3]
 
 

@@ -14,6 +14,7 @@ from headrace._iter_datasets import PrefetchIterDataset
 from headrace._iterator import DatasetIterator
 from headrace._lowering import ancestry
 from headrace._options import MultiprocessingOptions, ReadOptions
+from headrace._streams import ThreadLanesIterDataset
 from headrace.sharding import ShardOptions
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class ElasticIterator(DatasetIterator[Any]):
                 "of a MapDataset: hosts would fall out of step."
             )
         if isinstance(ds, IterDataset):
-            if multiprocessing_options:
+            if multiprocessing_options or any(isinstance(n, ThreadLanesIterDataset) for n in nodes):
                 raise NotImplementedError(
                     "ElasticIterator does not support multiprocess prefetching for an IterDataset."
                 )

@@ -74,11 +74,13 @@ class _TapIterDataset(IterDataset[Any]):
 
 
 def _tapped(chain: Chain, state: State, most: int | None) -> tuple[DatasetIterator[Any], _Tap]:
+    from headrace._workers._distribute import DistributedIterDataset
+
     tap = _Tap(chain.fork.dataset.__iter__(), most)
     dataset: IterDataset[Any] = _TapIterDataset(tap)
     for stage in reversed(chain.stages):
         # Reading ahead would leave it to chance how far the fork has got.
-        if not isinstance(stage, _streams.ThreadPrefetchIterDataset):
+        if not isinstance(stage, _streams.ThreadPrefetchIterDataset | DistributedIterDataset):
             parent, dataset = dataset, copy.copy(stage)
             dataset._parents = (parent,)
     iterator = dataset.__iter__()
