@@ -1,34 +1,72 @@
 """Grain's API and files on a C++ engine: `import headrace as grain`."""
 
-from headrace import ops, records, sources, transforms
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+# `_dataset` comes first, since it imports the modules of its own subclasses.
+from headrace import (
+    _dataset,  # noqa: F401
+    checkpoint,
+    constants,
+    ops,
+    records,
+    samplers,
+    sharding,
+    sources,
+    transforms,
+)
+from headrace._alias import install_as_grain
+from headrace._config import config
 from headrace._dataset import IterDataset, MapDataset
 from headrace._errors import DataError
 from headrace._iterator import DatasetIterator
-from headrace._options import ReadOptions
+from headrace._loader import DataLoader, DataLoaderIterator, load
+from headrace._options import MultiprocessingOptions, ReadOptions
+from headrace._record import Record, RecordMetadata
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from headrace import experimental, multiprocessing, python
 
 __all__ = [
     "DataError",
+    "DataLoader",
+    "DataLoaderIterator",
     "DatasetIterator",
     "IterDataset",
     "MapDataset",
+    "MultiprocessingOptions",
     "ReadOptions",
+    "Record",
+    "RecordMetadata",
+    "checkpoint",
+    "config",
+    "constants",
+    "experimental",
+    "install_as_grain",
+    "load",
+    "multiprocessing",
     "ops",
+    "python",
     "records",
+    "samplers",
+    "sharding",
     "sources",
     "transforms",
 ]
 
+__version__ = "0.1.0"
+__version_info__ = (0, 1, 0)
 
-def __getattr__(name: str) -> object:
-    import importlib
 
-    for module in ("", "_options", "_loader", "_record", "_config"):
-        try:
-            if not module:
-                return importlib.import_module(f"headrace.{name}")
-            return getattr(importlib.import_module(f"headrace.{module}"), name)
-        except (ModuleNotFoundError, AttributeError):
-            pass
-    raise AttributeError(name)
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        """The larger submodules load on first use. `torch` needs PyTorch."""
+        if name in ("experimental", "multiprocessing", "python", "torch"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

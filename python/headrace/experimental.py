@@ -1,18 +1,94 @@
-"""Grain's experimental names."""
+"""The names of `grain.experimental`."""
 
-import importlib
-from typing import Any
+from headrace._dataset import apply_transformations
+from headrace._device import device_put
+from headrace._elastic import ElasticIterator
+from headrace._operations import PackAndBatchOperation
+from headrace._options import DatasetOptions, ExecutionTrackingMode
+from headrace._packing import (
+    BestFitPackIterDataset,
+    BOSHandling,
+    ConcatThenSplitIterDataset,
+    FirstFitPackIterDataset,
+    batch_and_pad,
+)
+from headrace._performance import PerformanceConfig, pick_performance_config
+from headrace._rare_iterators import CacheIterDataset, RebatchIterDataset, ZipIterDataset
+from headrace._rare_maps import (
+    FlatMapMapDataset,
+    WindowShuffleMapDataset,
+    ZipMapDataset,
+    index_shuffle,
+)
+from headrace._readers import (
+    HFIterableDatasetProtocol,
+    HFIterDataset,
+    ParquetIterDataset,
+    TFRecordIterDataset,
+)
+from headrace._specs import (
+    ShapeDtypeStruct,
+    ShapeDtypeStructProtocol,
+    get_element_spec,
+    get_next_index,
+    set_next_index,
+)
+from headrace._streams import (
+    FlatMapIterDataset,
+    InterleaveIterDataset,
+    LimitIterDataset,
+    RepeatIterDataset,
+    ThreadPrefetchDatasetIterator,
+    ThreadPrefetchIterDataset,
+    WindowShuffleIterDataset,
+    WithOptionsIterDataset,
+    multithread_prefetch,
+)
+from headrace._testing import RngPool, assert_equal_output_after_checkpoint
+from headrace.transforms import FlatMap as FlatMapTransform
+from headrace.transforms import MapWithIndex as MapWithIndexTransform
 
-_MODULES = ["_streams", "_rare_maps", "_options", "_dataset", "_packing", "_rare_iterators", "_specs", "_readers", "_elastic", "_operations", "_device", "_performance", "_testing"]
-
-
-def __getattr__(name: str) -> Any:
-    alias = {"FlatMapTransform": "FlatMap", "MapWithIndexTransform": "MapWithIndex"}
-    if name in alias:
-        return getattr(importlib.import_module("headrace.transforms"), alias[name])
-    for module in _MODULES:
-        try:
-            return getattr(importlib.import_module(f"headrace.{module}"), name)
-        except (ImportError, AttributeError, SyntaxError):
-            pass
-    raise AttributeError(name)
+__all__ = [
+    "BOSHandling",
+    "BestFitPackIterDataset",
+    "CacheIterDataset",
+    "ConcatThenSplitIterDataset",
+    "DatasetOptions",
+    "ElasticIterator",
+    "ExecutionTrackingMode",
+    "FirstFitPackIterDataset",
+    "FlatMapIterDataset",
+    "FlatMapMapDataset",
+    "FlatMapTransform",
+    "HFIterDataset",
+    "HFIterableDatasetProtocol",
+    "InterleaveIterDataset",
+    "LimitIterDataset",
+    "MapWithIndexTransform",
+    "PackAndBatchOperation",
+    "ParquetIterDataset",
+    "PerformanceConfig",
+    "RebatchIterDataset",
+    "RepeatIterDataset",
+    "RngPool",
+    "ShapeDtypeStruct",
+    "ShapeDtypeStructProtocol",
+    "TFRecordIterDataset",
+    "ThreadPrefetchDatasetIterator",
+    "ThreadPrefetchIterDataset",
+    "WindowShuffleIterDataset",
+    "WindowShuffleMapDataset",
+    "WithOptionsIterDataset",
+    "ZipIterDataset",
+    "ZipMapDataset",
+    "apply_transformations",
+    "assert_equal_output_after_checkpoint",
+    "batch_and_pad",
+    "device_put",
+    "get_element_spec",
+    "get_next_index",
+    "index_shuffle",
+    "multithread_prefetch",
+    "pick_performance_config",
+    "set_next_index",
+]
