@@ -38,7 +38,11 @@ def block_of(length: int, sl: slice) -> slice:
 
 def private_copy(dataset: Any, is_owned: bool = False) -> Any:
     """A copy that may be cut. If nothing else uses `dataset`, users' classes need no copying."""
-    if not isinstance(dataset, BuiltInMapDataset | BuiltInIterDataset):
+    from headrace._rare_iterators import ZipIterDataset
+
+    # A deep copy of a zip would leave what its branches share to be cut twice.
+    is_zip = type(dataset) is ZipIterDataset
+    if not is_zip and not isinstance(dataset, BuiltInMapDataset | BuiltInIterDataset):
         return dataset if is_owned else copy.deepcopy(dataset)
     clone = copy.copy(dataset)
     clone._parents = tuple(private_copy(parent, is_owned) for parent in dataset._parents)

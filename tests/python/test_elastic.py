@@ -205,14 +205,18 @@ def resized(ds, steps, before, after):
     return read, [x for host in hosts for x in host]
 
 
-class Skipping(headrace.IterDataset):
+class Counting(headrace.IterDataset):
     """A user's stage with a state of its own."""
 
+    def __init__(self, parent):
+        super().__init__(parent)
+        self._inner = parent
+
     def __iter__(self):
-        return SkippingIterator(self._parent.__iter__())
+        return CountingIterator(self._inner.__iter__())
 
 
-class SkippingIterator(headrace.DatasetIterator):
+class CountingIterator(headrace.DatasetIterator):
     seen = 0
 
     def __next__(self):
@@ -230,7 +234,7 @@ class SkippingIterator(headrace.DatasetIterator):
 @pytest.mark.parametrize(
     "stages",
     [
-        Skipping,
+        Counting,
         lambda ds: experimental.LimitIterDataset(ds, 3),
         lambda ds: window(ds).batch(3, drop_remainder=True).map(tuple),
         lambda ds: headrace.IterDataset.mix([window(ds), ds]),
@@ -273,6 +277,8 @@ def test_parquet_files_are_shards_even_if_a_host_has_one(tmp_path):
     ds = window(experimental.ParquetIterDataset(paths).map(lambda row: row["x"]))
     read, rest = resized(ds, (3, 2), 2, 3)
     assert sorted(read + rest) == list(range(15))
+    _, rest = resized(Counting(experimental.ParquetIterDataset(paths * 2)), (0, 0), 2, 3)
+    assert sorted(row["x"] for row in rest) == sorted([*range(15)] * 2)
 
 
 @pytest.mark.parametrize(

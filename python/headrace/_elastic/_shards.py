@@ -13,6 +13,7 @@ from typing import Any
 from headrace import _streams
 from headrace._iter_datasets import CappedIterDataset, SeededIterDataset
 from headrace._rare_iterators import ZipIterDataset
+from headrace._readers import ParquetIterDataset
 
 State = dict[str, Any]
 
@@ -127,6 +128,8 @@ def _repeats(levels: list[tuple[State, str]]) -> list[State]:
 def _fork_at(dataset: Any, path: str) -> _Interleave | _Merge | None:
     if isinstance(dataset, _streams.InterleaveIterDataset):
         return _Interleave(dataset)
+    if isinstance(dataset, ParquetIterDataset) and len(dataset._paths) != 1:
+        return _Interleave(dataset._interleaved())
     if isinstance(dataset, _streams.MixedIterDataset | ZipIterDataset):
         return _Merge(dataset, path)
     return None

@@ -27,8 +27,9 @@ def _spelled_out(dataset: Any) -> Any:
     """Shows the interleave within a Parquet reader, which stays even if a host gets one file."""
     if isinstance(dataset, ParquetIterDataset) and len(dataset._paths) > 1:
         return dataset._interleaved()
-    dataset = copy.copy(dataset)  # One that two branches share would be cut twice.
-    dataset._parents = tuple(map(_spelled_out, dataset.parents))
+    # A user's class may know its parent by other names too.
+    if type(dataset).__module__.startswith("headrace."):
+        dataset._parents = tuple(map(_spelled_out, dataset.parents))
     return dataset
 
 
