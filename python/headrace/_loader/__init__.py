@@ -146,15 +146,15 @@ class DataLoaderIterator(Iterator[T]):
 
     async def save(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API: takes the state now, and returns the step that writes it."""
-        from headrace.checkpoint import _storage
+        from headrace.checkpoint._storage import save_later
 
-        return _storage.save_later(self, directory)
+        return save_later(self, directory)
 
     async def load(self, directory: Any) -> Awaitable[None]:
         """For Orbax's v1 API: returns the step that reads the state and sets it."""
-        from headrace.checkpoint import _storage
+        from headrace.checkpoint._storage import load_later
 
-        return _storage.load_later(self, directory)
+        return load_later(self, directory)
 
     def __str__(self) -> str:
         return f"PyGrainDatasetIterator(state={self.get_state().decode()})"
