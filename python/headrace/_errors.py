@@ -46,3 +46,11 @@ def add_note(error: BaseException, note: str) -> None:
     notes = vars(error).setdefault("__notes__", [])  # A frozen dataclass refuses add_note().
     if isinstance(notes, list) and note not in notes:
         notes.append(note)
+
+
+def unskippable(error: BaseException, note: str | None = None) -> BaseException:
+    """Marks a fault of the worker processes' own, which `skip_errors` must not hide."""
+    vars(error)["_is_unskippable"] = True
+    if note is not None:
+        add_note(error, note)
+    return error

@@ -33,6 +33,10 @@ class DistributedIterDataset(BuiltInIterDataset[T]):
         super().__init__(parent)
         self._processes = processes
 
+    @property
+    def _element_spec(self) -> Any:
+        return self._parent._element_spec
+
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         if not runs_user_code(self._parent):
             return lowering.stream(self._parent, demand)

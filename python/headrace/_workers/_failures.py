@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from headrace._errors import add_note
+from headrace._errors import add_note, unskippable
 from headrace._workers._pickling import Packer
 
 _MOST_CAUSES = 16
@@ -24,14 +24,6 @@ class _Packed(NamedTuple):
     cause: _Packed | None
     is_explicit_cause: bool
     is_unskippable: bool
-
-
-def unskippable(error: BaseException, note: str | None = None) -> BaseException:
-    """Marks a fault of the workers' own, as using workers must never change the stream."""
-    vars(error)["_is_unskippable"] = True
-    if note is not None:
-        add_note(error, note)
-    return error
 
 
 def pack_error(error: BaseException) -> bytes:

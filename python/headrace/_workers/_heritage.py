@@ -39,7 +39,7 @@ class Heritage:
     def of_this_process(cls) -> Heritage:
         process = sys.modules.get("multiprocessing.process")
         tracker = sys.modules.get("multiprocessing.resource_tracker")
-        descriptor = tracker and tracker._resource_tracker._fd
+        descriptor = None if tracker is None else tracker._resource_tracker._fd
         return cls(
             [os.fspath(entry) for entry in sys.path],
             list(sys.argv),
@@ -75,6 +75,7 @@ def _main_to_import() -> dict[str, str]:
     name = getattr(getattr(main, "__spec__", None), "name", None)
     if file is None or os.environ.get("HEADRACE_IMPORT_MAIN") == "0" or not _has_guard(file):
         return {}
+    sys.modules.setdefault("__mp_main__", sys.modules["__main__"])  # Its name in the workers.
     if name is None:
         return {"init_main_from_path": file}
     return {} if name.rpartition(".")[2] == "__main__" else {"init_main_from_name": name}

@@ -1,6 +1,7 @@
 """Where a worker process begins."""
 
 import contextlib
+import io
 import logging
 import os
 import resource
@@ -31,6 +32,8 @@ def _serve(descriptor: int) -> None:
     with contextlib.suppress(ValueError, OSError):
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # A busy worker is killed at the end.
     channel = Channel(socket.socket(fileno=descriptor), reuses_memory=True)
     worker = Worker(channel)
     logger = logging.getLogger("headrace")

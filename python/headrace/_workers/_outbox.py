@@ -7,7 +7,8 @@ import threading
 import time
 from typing import Any
 
-from headrace._workers._failures import pack_error, unskippable
+from headrace._errors import unskippable
+from headrace._workers._failures import pack_error
 from headrace._workers._pickling import Packer
 from headrace._workers._protocol import Reply, Transport
 

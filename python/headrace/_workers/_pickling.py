@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
-import itertools
 import marshal
+import os
 import pickle
 import sys
 import types
@@ -14,19 +14,19 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from headrace._errors import add_note
+from headrace._errors import unskippable
 from headrace._lowering import ancestry
 from headrace.multiprocessing import SharedMemoryArray, SharedMemoryArrayMetadata
 
 # A class that cannot be imported travels by value. It comes back as a number, for cloudpickle would
 # overwrite the methods of the original with the worker's copies.
-_class_numbers = itertools.count()
-_originals: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_numbers: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 _numbers_of_copies: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
-def _original(number: int) -> type:
-    return _originals[number]
+def _class_numbered(number: int) -> type:
+    return _classes[number]
 
 
 def _absl_flags() -> Any:
@@ -48,8 +48,8 @@ class _Exporter(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type):
-            number = next(_class_numbers)
-            self.classes[number] = _originals[number] = value
+            number = _numbers.setdefault(value, int.from_bytes(os.urandom(8)))
+            self.classes[number] = _classes[number] = value
         return reduced
 
 
@@ -68,7 +68,7 @@ def export(value: Any) -> bytes:
     except Exception as error:
         culprit = next((n for n in reversed(list(ancestry(value))) if not _is_picklable(n)), value)
         name = getattr(getattr(culprit, "_step", None), "name", culprit)
-        add_note(error, f"{name} cannot be pickled, so it cannot run in a worker process.")
+        unskippable(error, f"{name} cannot be pickled, so it cannot run in a worker process.")
         raise
 
 
@@ -84,7 +84,9 @@ def adopt(exported: Any) -> Any:
     """In a worker, what `export` was given."""
     unpickler = pickle.Unpickler(io.BytesIO(exported))
     value = unpickler.load()
-    _numbers_of_copies.update({copy: number for number, copy in unpickler.load().items()})
+    for number, copy in unpickler.load().items():
+        _numbers_of_copies[copy] = number
+        _classes[number] = copy  # For a state that one worker has made and the next is given.
     return value
 
 
@@ -119,7 +121,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 value._unlink_if_made_here()
                 return np.asarray, (np.array(value),)
         if isinstance(value, type) and (number := _numbers_of_copies.get(value)) is not None:
-            return _original, (number,)
+            return _class_numbered, (number,)
         return super().reducer_override(value)
 
 
@@ -131,5 +133,5 @@ def _reduce_array(array: np.ndarray) -> Any:
     flags = array.flags
     if not (flags.c_contiguous and flags.writeable):
         array = array.copy()
-    data = pickle.PickleBuffer(np.ndarray(array.nbytes, np.uint8, array))
+    data = pickle.PickleBuffer(np.ndarray(array.nbytes, np.uint8, array).data)
     return np.ndarray, (array.shape, dtype.char if dtype.isbuiltin == 1 else dtype, data)

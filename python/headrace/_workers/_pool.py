@@ -17,10 +17,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from headrace import _native
+from headrace._errors import unskippable
 from headrace._report import StageStats
 from headrace._runtime import log_notice
 from headrace._workers import _heritage, _pickling, _process
-from headrace._workers._failures import pack_error, unpack_error, unskippable
+from headrace._workers._failures import pack_error, unpack_error
 from headrace._workers._protocol import Begin, Close, Connection, Open, Reply, Run
 from headrace._workers._stats import Totals
 
@@ -78,6 +79,10 @@ class Job(abc.ABC):
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
         """A worker has died with `tasks` of this job, and was running `suspects`, of any job."""
 
+    @abc.abstractmethod
+    def let_go(self) -> None:
+        """The job is over, and drops its tasks and their results."""
+
     def urgency(self) -> int:
         """Of the jobs that any worker may run, the lowest is served first."""
         return 0
@@ -111,6 +116,7 @@ class Pool:
         self._process_id = os.getpid()
         self._thread: threading.Thread | None = None
         self._alarm: int | None = None
+        self._alarm_lock = threading.RLock()
 
     # The consumer's side.
 
@@ -127,8 +133,8 @@ class Pool:
             self._initialise = _pickling.export(initialise)
             self._beginnings = [Begin(n, count) for n in numbers or range(len(self.seats))]
             self._heritage = _heritage.Heritage.of_this_process()
+            self._variables = {**os.environ, **self._variables}
             self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
-            weakref.finalize(self, os.close, self._alarm).atexit = False
             self._thread = threading.Thread(target=self._run, name="headrace-workers", daemon=True)
             self._thread.start()
 
@@ -141,15 +147,16 @@ class Pool:
         self.wake()
 
     def remove(self, job: Job) -> None:
-        """Takes no lock, as the garbage collector may call it anywhere."""
+        """Does without the pool's lock, as the garbage collector may call it anywhere."""
         if not job.is_closed and self.is_usable:
             job.is_closed = True
             self._closed_jobs.append(job)
             self.wake()
 
     def wake(self) -> None:
-        if self._alarm is not None:
-            os.eventfd_write(self._alarm, 1)
+        with self._alarm_lock:
+            if self._alarm is not None:
+                os.eventfd_write(self._alarm, 1)
 
     def wait_for(self, job: Job, ready: Callable[[], T | None]) -> T:
         """The first result of `ready` that is not None. It is called under the lock."""
@@ -220,6 +227,7 @@ class Pool:
             if job.exported is None:
                 continue
             job.exported = b""
+            job.let_go()
             self.jobs.remove(job)
             (job.seat.pinned if job.seat else self._shared).remove(job)
             for seat in self.seats:
@@ -307,7 +315,15 @@ class Pool:
                 seat.connection.finish(max(0.0, deadline - time.monotonic()) * seat.is_ready)
             seat.connection, seat.tasks, seat.pinned = None, {}, []
         with self.lock:
+            for job in self.jobs:
+                job.exported = b""
+                job.let_go()
             self.jobs, self._shared = [], []
+            self._closed_jobs.clear()
+        with self._alarm_lock:
+            alarm, self._alarm = self._alarm, None
+        if alarm is not None:
+            os.close(alarm)
 
 
 class PoolOwner:

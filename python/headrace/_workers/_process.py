@@ -47,7 +47,7 @@ class WorkerProcess(Channel):
                     [sys.executable, *flags, "-c", _ENTRY, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno(), *heritage.descriptors],
-                    env={**os.environ, **_NO_ACCELERATOR, **variables, **path},
+                    env={**variables, **_NO_ACCELERATOR, **path},
                 )
             except BaseException:
                 self.close()

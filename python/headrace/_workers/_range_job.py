@@ -117,7 +117,11 @@ class RangeJob(Job):
         return len(self._window)
 
     def offer(self, seat: Seat) -> Task | None:
-        if not self.is_wanted or len(seat.tasks) > self._threads + (self._units > 1):
+        if self._threads > 1 or any(task.in_parallel for task in seat.tasks.values()):
+            most_in_hand = self._threads
+        else:
+            most_in_hand = 2 if self._units == 1 else 3  # So that it never waits for the next.
+        if not self.is_wanted or len(seat.tasks) >= most_in_hand:
             return None
         # A suspect runs alone, so that a death is its fault.
         if any(isinstance(task, _RangeTask) and task.strikes for task in seat.tasks.values()):
@@ -187,6 +191,9 @@ class RangeJob(Job):
         busy = reply.cpu_seconds / reply.seconds
         self._threads += (busy < 0.3) - (busy > 0.8)
         self._threads = max(1, min(self._threads, self._most_threads))
+
+    def let_go(self) -> None:
+        self._go_to(self._delivered)
 
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
         window: collections.deque[_RangeTask] = collections.deque()

@@ -6,7 +6,8 @@ import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from headrace._workers._failures import unpack_error, unskippable
+from headrace._errors import unskippable
+from headrace._workers._failures import unpack_error
 from headrace._workers._protocol import Reply
 
 # Whether it is an error; its pickle; the buffers of that; the state after it.

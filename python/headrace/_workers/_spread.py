@@ -190,7 +190,7 @@ def _without_mark(error: BaseException) -> tuple[BaseException, int | None]:
     """The error, and the number of the `skip_errors` that it has passed first."""
     notes = getattr(error, "__notes__", [])
     for note in notes:
-        if note.startswith(SKIPPABLE_REMARK):
+        if str(note).startswith(SKIPPABLE_REMARK):
             notes.remove(note)
             return error, int(note.removeprefix(SKIPPABLE_REMARK))
     return error, None
@@ -319,4 +319,5 @@ class _Adopted(BuiltInIterDataset[T]):
         self._iterator = iterator
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        return lowering.adopt(self._iterator, "worker processes", demand)
+        # Earlier states let the engine go back after Ctrl-C in the middle of a batch.
+        return lowering.adopt(self._iterator, "worker processes", demand.but(history=True))

@@ -73,7 +73,7 @@ class StreamJob(Job):
             self.pool.wake()
         return block
 
-    def _raise_failure(self) -> None:
+    def _raise_failure(self) -> Any:
         if self._failure is not None:
             raise unpack_error(self._failure)
 
@@ -106,7 +106,7 @@ class StreamJob(Job):
 
     def accept(self, task: Task, reply: Reply) -> None:
         is_seek = isinstance(task.request, Seek)
-        if is_seek and task.request.state is None:
+        if is_seek:
             self.first_state = self.first_state or reply.state
         if task not in self._requests or self._failure is not None or self._has_ended:
             return
@@ -121,6 +121,9 @@ class StreamJob(Job):
             self._state = reply.state if reply.has_ended else reply.items[-1][-1]
             self._has_ended = reply.has_ended
             self._strikes = 0
+
+    def let_go(self) -> None:
+        self._go_to(None)
 
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
         self._strikes += not self._requests.isdisjoint(suspects)

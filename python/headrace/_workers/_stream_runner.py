@@ -30,7 +30,7 @@ _CAREFUL_ELEMENTS = 1000
 
 
 class Seek(NamedTuple):
-    """Goes to a state, or without one to the beginning.
+    """Goes to a state, or without one to the beginning. The reply has the state at the beginning.
 
     A worker that `is_careful` reads nothing ahead and sends each element at once, for a while. If
     it dies too, the next element is to blame.
@@ -95,6 +95,7 @@ class StreamRunner:
         self._settings = settings
         self._packer = Packer()
         self._iterator: Any = None
+        self._first_state = b""
         self._has_ended = True
         self._is_careful = False
         self._care_given = 0.0  # It is over at 1.
@@ -106,10 +107,12 @@ class StreamRunner:
             self._has_ended = True  # Until it has succeeded.
             self._seek(request)
             self._has_ended = False
-            outbox.reply.state = self._state()
+            outbox.reply.state = self._first_state
         elif not self._has_ended:
             if self._is_careful and self._care_given >= 1:
-                self._seek(Seek(self._state(), is_careful=False))
+                state = self._state()
+                if not isinstance(pickle.loads(state), _NoState):
+                    self._seek(Seek(state, is_careful=False))
             with self._surroundings():
                 self._pull(outbox, min(request.most_bytes, BLOCK_BYTES))
             self._report(outbox)
@@ -136,7 +139,7 @@ class StreamRunner:
             if self._iterator is None:
                 with _context.within(self._settings.context):
                     self._iterator = iter(self._dataset)
-                self._reported = 0
+                self._first_state, self._reported = self._state(), 0
             if request.state is not None:
                 self._iterator.set_state(unpack_state(request.state))
 

@@ -9,8 +9,9 @@ import threading
 import time
 from typing import Any, Protocol
 
+from headrace._errors import unskippable
 from headrace._workers import _heritage
-from headrace._workers._failures import pack_error, unskippable
+from headrace._workers._failures import pack_error
 from headrace._workers._outbox import Outbox
 from headrace._workers._pickling import adopt
 from headrace._workers._protocol import Begin, Close, Open, Run, Transport
