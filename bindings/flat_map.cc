@@ -1,6 +1,7 @@
 #include "bindings/flat_map.h"
 
 #include "bindings/errors.h"
+#include "bindings/json.h"
 #include "bindings/objects.h"
 #include "headrace/base/host.h"
 #include "headrace/plan/run_stage.h"
@@ -13,6 +14,17 @@ nb::object outputs_of(nb::handle function, const Block& block, size_t slot, Mete
   const MeterTimer timer(meter);
   const nb::object made = call(function, {export_slot(block, slot).ptr()});
   return call(reinterpret_cast<PyObject*>(&PyTuple_Type), {made.ptr()});
+}
+
+// Outputs may share parts, which a later stage must not find changed in place through another.
+nb::object unshared(nb::handle output) {
+  try {
+    return deep_copy(output);
+  } catch (const PythonError&) {
+    // It holds something like a file or a lock, unless Ctrl-C has come.
+    python_failure({});
+    return nb::borrow(output);
+  }
 }
 
 class FlatMap final : public IndexStage {
@@ -40,11 +52,12 @@ class FlatMap final : public IndexStage {
     nb::object outputs;
     FailurePtr failure;
     for (size_t i = 0; i < routes.layout.size(); i += 2) {
-      if (i == 0 || routes.layout[i] != routes.layout[i - 2])
-        outputs = expand(blocks[0], routes.layout[i], failure);
+      const bool is_first = i == 0 || routes.layout[i] != routes.layout[i - 2];
+      if (is_first) outputs = expand(blocks[0], routes.layout[i], failure);
       const size_t output = routes.layout[i + 1];
       if (outputs && output < items_of(outputs).size()) {
-        result.add_element(nb::borrow(items_of(outputs)[output]));
+        PyObject* element = items_of(outputs)[output];
+        result.add_element(is_first ? nb::borrow(element) : unshared(element));
       } else {
         result.add_gap(failure ? std::make_shared<Failure>(*failure) : nullptr);
       }

@@ -250,6 +250,8 @@ class _CacheIterator(DatasetIterator[T]):
     def set_state(self, state: dict[str, Any]) -> None:
         _states.expect_keys(state, "CacheIterDataset", "parent", "position", "cache_filled")
         position = _states.count_in(state, "position")
+        if not isinstance(state["cache_filled"], bool | np.bool_):
+            raise ValueError(f"the state's 'cache_filled' cannot be {state['cache_filled']!r}")
         if self._is_filled and position > len(self._cache):
             raise ValueError(
                 f"the state's 'position' is {position}, but the dataset has "

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from headrace import _native
-from headrace._built_in import BuiltInMapDataset, positive
+from headrace._built_in import BuiltInMapDataset, Stepping, positive
 from headrace._dataset import MapDataset
-from headrace._lowering import Lowering
-from headrace._map_datasets import INFINITE
+from headrace._lowering import Lowering, ancestry
+from headrace._map_datasets import INFINITE, ShuffleMapDataset, SourceMapDataset
+from headrace._slicing import block_of, slice_parents
 from headrace._steps import name_of
 from headrace.transforms import FlatMap
 
@@ -71,6 +72,15 @@ class ZipMapDataset(BuiltInMapDataset[tuple[Any, ...]]):
     def __len__(self) -> int:
         return len(self._parents[0])
 
+    def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
+        # After other stages, the blocks of two parents would not hold the same indices.
+        alike = (SourceMapDataset, Stepping, ShuffleMapDataset, ZipMapDataset)
+        if len(self) > INFINITE // 2 or all(isinstance(node, alike) for node in ancestry(self)):
+            slice_parents(self, sl, sequential_slice)
+        else:
+            block = block_of(len(self), sl)
+            self._parents = tuple(parent.slice(block) for parent in self._parents)
+
     def _lower(self, lowering: Lowering) -> _native.Plan:
         return _native.zip([lowering.plan(parent) for parent in self._parents])
 
@@ -93,4 +103,4 @@ def index_shuffle(index: int, max_index: int, seed: int, rounds: int) -> int:
         raise ValueError(f"rounds must be an even integer between 4 and 1024, got {rounds}")
     if not 0 <= index <= max_index:
         raise ValueError(f"index must be in [0, {max_index}], got {index}")
-    return _native.permute(index, max_index, seed, rounds)
+    return int(_native.permute(index, max_index, seed, rounds))

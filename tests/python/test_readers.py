@@ -15,13 +15,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pipelines import through_json, trace
 from pyarrow import parquet
-from support import assert_same
 
 import headrace
 from headrace import experimental, records
 from headrace._readers import tfrecord
+from pipelines import through_json, trace
+from support import assert_same
 
 COMPRESSORS = {
     "plain": bytes,

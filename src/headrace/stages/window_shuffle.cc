@@ -151,7 +151,11 @@ class WindowShuffleStream final : public Stream {
     is_last_ = false;
     begin_window(state_count(state, "window_index"));
     if (taken == 0) return;
-    while (fill()) check_stop();  // Those failures came before the state was taken.
+    // An element's failure came before the state was taken. Any other would change the window.
+    while (const FailurePtr failure = fill()) {
+      if (!failure->is_skippable) std::rethrow_exception(failure->error);
+      check_interrupt();
+    }
     const size_t size = window_->order.size();
     if (taken > (size > 0 ? size : window_size_)) {
       fail(ErrorKind::kValue, "the state's 'pos_in_window' is ", taken, ", but the window holds ",
