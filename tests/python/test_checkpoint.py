@@ -15,11 +15,11 @@ import orbax.checkpoint as ocp
 import pytest
 from etils import epath
 from orbax.checkpoint import v1
-from support import assert_same, run_script
 
 import headrace
 from headrace import experimental
 from headrace.checkpoint import CheckpointHandler, CheckpointRestore, CheckpointSave
+from support import assert_same, run_script
 
 pytestmark = pytest.mark.filterwarnings("error:The pipeline")
 
@@ -113,6 +113,18 @@ def test_orbax_records_the_public_name_of_the_handler(tmp_path):
     with ocp.CheckpointManager(tmp_path) as manager:
         recorded = manager.metadata(1).item_handlers["data"]
     assert recorded == "headrace.checkpoint.CheckpointHandler"
+
+
+@each_direction
+def test_the_library_that_saved_need_not_be_installed(saver, loader, tmp_path):
+    save_classic(saver, tmp_path, advanced(of_dataset(saver)))
+    path, name = (
+        tmp_path / "1" / "_CHECKPOINT_METADATA",
+        saver.checkpoint.CheckpointHandler.typestr(),
+    )
+    assert name in path.read_text()
+    path.write_text(path.read_text().replace(name, "absent.CheckpointHandler"))
+    assert_same(list(restore_classic(loader, tmp_path, of_dataset(loader))), list(of_dataset())[3:])
 
 
 def test_v1_saves_the_state_of_the_moment_of_the_call(tmp_path):

@@ -5,11 +5,11 @@ import grain
 import jax
 import numpy as np
 import pytest
-from support import assert_same, block_size, run_script, wait_until, write_array_record
 
 import headrace
 from headrace import ops
 from headrace.experimental import device_put
+from support import assert_same, block_size, run_script, wait_until, write_array_record
 
 
 def noisy(library):
