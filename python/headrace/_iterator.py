@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import operator
 from collections.abc import Awaitable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace import _context, _native, _report, _runtime
 from headrace._lowering import Lowering, ancestry
@@ -94,12 +95,18 @@ class EngineIterator(DatasetIterator[T]):
 
     def __init__(self, stream: _native.Stream, lowering: Lowering) -> None:
         self._engine = _native.Iterator(lowering.ahead(stream))
+        self._next = self._engine.next
         self._lowering = lowering
         super().__init__(lowering.iterators)
         _runtime.close_at_exit(self._engine)
 
     def __next__(self) -> T:
-        return self._engine.next()  # type: ignore[no-any-return]
+        try:
+            return self._engine.next()  # type: ignore[no-any-return]
+        except BaseException:
+            # The engine's reference to the exception would keep its frames, and so this, alive.
+            _native.drop_discarded()
+            raise
 
     def get_state(self) -> dict[str, Any]:
         return self._engine.state()  # type: ignore[no-any-return]
