@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 import time
 
 import numpy as np
@@ -15,7 +14,7 @@ import pipelines
 from headrace import experimental, ops
 from pipelines import build, digest, through_json
 from support import assert_same, block_size
-from worker_support import die_once, lanes, outcomes, spread, workers, workers_on_threads
+from worker_support import die_once, lanes, outcomes, spread, watch_workers, workers_on_threads
 
 block_sizes = st.sampled_from([0, 1, 3, 64])
 
@@ -190,6 +189,7 @@ def test_elements_that_grow_are_cut_into_more_replies():
 
 
 def test_a_native_plan_starts_no_process():
+    workers = watch_workers()
     ds = headrace.MapDataset.range(9).shuffle(1).to_iter_dataset()
     for pipeline in (ds.batch(2), interleave(headrace.MapDataset.range(2).map(lambda _: ds))):
         iterator = iter(pipeline.distribute())
@@ -198,6 +198,8 @@ def test_a_native_plan_starts_no_process():
 
 
 def test_where_the_stages_run(tmp_path):
+    workers = watch_workers()
+
     def sign(x, *_):
         return (*x, os.getpid())
 

@@ -24,7 +24,7 @@ from headrace import experimental
 from headrace.multiprocessing import SharedMemoryArray
 from pipelines import build, through_json, trace
 from support import assert_same, block_size, run_script, wait_until
-from worker_support import lanes, outcomes, spread, workers, workers_on_threads
+from worker_support import lanes, outcomes, spread, watch_workers, workers_on_threads
 
 
 def numbers(count):
@@ -70,6 +70,7 @@ def test_processes_and_threads_make_the_same_lanes(recipe, count, sequential, sl
 
 
 def test_no_process_starts_without_need():
+    workers = watch_workers()
     ds = numbers(6).to_iter_dataset()
     assert lanes(ds, 0) is ds
     native = iter(lanes(headrace.MapDataset.range(6).to_iter_dataset().batch(2)))

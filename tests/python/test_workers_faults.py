@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import gc
 import itertools
 import os
 import signal
@@ -22,7 +23,8 @@ from worker_support import (
     lanes,
     outcomes,
     spread,
-    workers,
+    watch_workers,
+    workers_of,
     workers_on_threads,
 )
 
@@ -38,6 +40,8 @@ def numbers(count):
 
 @both_kinds
 def test_a_dead_worker_is_replaced(run, tmp_path, caplog):
+    workers = watch_workers()
+
     def job(markers):
         def step(x):
             if x in markers:
@@ -75,6 +79,7 @@ def test_an_element_that_always_kills_raises_in_its_turn(run):
 
 
 def test_workers_that_cannot_start():
+    workers = watch_workers()
     with pytest.raises(RuntimeError, match=r"died as they started.*signal 9"):
         next(iter(lanes(numbers(4), 1, worker_init_fn=lambda *_: die())))
     with workers_on_threads(), pytest.raises(ZeroDivisionError, match="worker_init_fn"):
@@ -158,6 +163,8 @@ def test_what_cannot_be_pickled_is_never_skipped(run):
 
 @both_kinds
 def test_dropped_iterators_leave_nothing(run):
+    workers = watch_workers()
+
     def load():
         return threading.active_count(), psutil.Process().num_fds()
 
@@ -176,6 +183,24 @@ def test_dropped_iterators_leave_nothing(run):
     del iterator
     assert all(map(is_gone, started))
     wait_until(lambda: all(now <= then for now, then in zip(load(), before, strict=True)))
+
+
+@both_kinds
+def test_an_iterator_in_a_cycle_is_collected(run):
+    class Trainer:
+        def __init__(self):
+            self.iterator = iter(run(numbers(9).map(lambda x: 1 // x), 1))
+            try:
+                next(self.iterator)
+            except ZeroDivisionError as error:
+                self.error = error
+
+    workers = watch_workers()
+    trainer = Trainer()
+    (worker,) = workers()
+    del trainer
+    gc.collect()
+    assert is_gone(worker)
 
 
 def test_use_after_close():
@@ -210,7 +235,7 @@ def test_stuck_workers_end_with_their_parent(call, how):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, start_new_session=True, **pipes) as parent:
         parent.stdout.readline()
-        children = workers(parent.pid)
+        children = workers_of(parent.pid)
         try:
             os.killpg(parent.pid, signal.SIGINT) if how == "ctrl-c" else parent.kill()
             _, errors = parent.communicate(timeout=60)
@@ -282,6 +307,7 @@ def test_fork(call):
 
 
 def test_nothing_is_put_in_dev_shm():
+    workers = watch_workers()
     ds = headrace.MapDataset.range(3).map(lambda x: bytes([x]) * (8 << 20))
     iterator = iter(lanes(ds, 1))
     assert next(iterator) == bytes(8 << 20)

@@ -45,7 +45,13 @@ def spread(ds, count=2):
     return ds.distribute(processes=count)
 
 
-def workers(parent=None):
+def watch_workers():
+    """A function that lists the workers which have started since, and are still there."""
+    earlier = set(workers_of(None))
+    return lambda: [worker for worker in workers_of(None) if worker not in earlier]
+
+
+def workers_of(parent):
     found = []
     for child in psutil.Process(parent).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -20,6 +20,13 @@ _ENTRY = (
 
 _NO_ACCELERATOR = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 
+# The values that glibc may reach on its own. Below them it returns the pages of each batch's
+# elements to the kernel, and faults them in again for the next.
+_KEEP_FREED_PAGES = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
 _children: weakref.WeakSet[subprocess.Popen[bytes]] = weakref.WeakSet()
 
 
@@ -47,7 +54,7 @@ class WorkerProcess(Channel):
                     [sys.executable, *flags, "-c", _ENTRY, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno(), *heritage.descriptors],
-                    env={**variables, **_NO_ACCELERATOR, **path},
+                    env={**_KEEP_FREED_PAGES, **variables, **_NO_ACCELERATOR, **path},
                 )
             except BaseException:
                 self.close()

@@ -59,6 +59,7 @@ def unpack_state(packed: bytes) -> Any:
 
 
 _CHANGED_BY_GRAIN = {dict, collections.OrderedDict, list, tuple, np.ndarray}
+_PLAIN_LEAVES = {int, float, bool, str, bytes}
 
 
 def _as_grain_delivers(node: Any) -> Any:
@@ -66,11 +67,16 @@ def _as_grain_delivers(node: Any) -> Any:
     kind = type(node)
     if kind is np.ndarray:
         return node.view()  # Pickle would keep an array that is under two keys as one.
+    if kind in _PLAIN_LEAVES:
+        return node
     if kind is dict:
-        with contextlib.suppress(TypeError):
-            node = {key: node[key] for key in sorted(node)}
-    if kind in (dict, collections.OrderedDict):
-        return kind(zip(node, map(_as_grain_delivers, node.values()), strict=True))
+        try:
+            keys = sorted(node)
+        except TypeError:
+            keys = node
+        return {key: _as_grain_delivers(node[key]) for key in keys}
+    if kind is collections.OrderedDict:
+        return kind((key, _as_grain_delivers(value)) for key, value in node.items())
     if kind in (list, tuple):
         is_flat = _CHANGED_BY_GRAIN.isdisjoint(map(type, node))
         return node if is_flat else kind(map(_as_grain_delivers, node))
