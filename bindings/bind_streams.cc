@@ -22,7 +22,13 @@ using OutlineHandle = Handle<OutlinePtr>;
 
 nb::object next_element(Iterator& iterator) {
   const DropsDiscarded drops;
-  const std::optional<Element> element = iterator.next();
+  std::optional<Element> element;
+  try {
+    element = iterator.next();
+  } catch (const Error&) {
+    call(imported("headrace._runtime", "leave_if_exiting"), {});
+    throw;
+  }
   log_notices();
   if (!element) throw nb::stop_iteration();
   if (element->failure) raise_failure(*element->failure);

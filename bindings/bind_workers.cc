@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -89,6 +90,12 @@ class RemarkOnFailures final : public IndexStage {
 }  // namespace
 
 void bind_workers(nb::module_& module) {
+  // Some builds of Python, such as conda-forge's, lack os.memfd_create.
+  module.def("anonymous_file", [] {
+    const int descriptor = memfd_create("headrace", MFD_CLOEXEC);
+    if (descriptor < 0) throw SystemError(errno, "shared memory");
+    return descriptor;
+  });
   module.def("map_shared", map_shared);
   module.def("aligned_copy", aligned_copy);
   module.def("die_with_parent", die_with_parent);

@@ -28,7 +28,7 @@ nb::object to_python(const std::exception_ptr& thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Raised& raised) {
-    return nb::borrow(raised.object.get());
+    return raised.exception_object();
   } catch (const DataError& error) {
     const nb::object record = error.record() ? integer(*error.record()) : nb::none();
     return call(imported("headrace._errors", "DataError"),
@@ -82,11 +82,11 @@ FailurePtr python_failure(const std::string& stage) {
   try {
     throw;
   } catch (const PythonError& error) {
-    failure->ends_stream =
-        PyErr_GivenExceptionMatches(error.object.get(), PyExc_StopIteration) != 0;
+    const nb::object exception = error.exception_object();
+    failure->ends_stream = PyErr_GivenExceptionMatches(exception.ptr(), PyExc_StopIteration) != 0;
     failure->is_skippable =
         !failure->ends_stream &&
-        call(imported("headrace._runtime", "is_skippable"), {error.object.get()}).is(Py_True);
+        call(imported("headrace._runtime", "is_skippable"), {exception.ptr()}).is(Py_True);
   } catch (const std::exception&) {
     return failure;
   }
@@ -106,6 +106,10 @@ void log_notices() {
   }
 }
 
-void raise_failure(const Failure& failure) { throw PythonError(exception_of(failure)); }
+void raise_failure(const Failure& failure) {
+  // As a PythonError it would stay among the discarded references, with the frames that it gains.
+  restore_exception(exception_of(failure));
+  throw nb::python_error();
+}
 
 }  // namespace headrace::python

@@ -14,7 +14,8 @@ FailurePtr python_failure(const std::string& stage);
 // Writes the engine's notices to Python's log.
 void log_notices();
 
-// Raises the failure's own exception, with a note that names its stage, file and record.
+// Raises the failure's own exception, with a note that names its stage, file and record. Only for a
+// function that Python has called.
 [[noreturn]] void raise_failure(const Failure& failure);
 
 }  // namespace headrace::python

@@ -169,15 +169,33 @@ ColumnPtr split_into_fields(Objects dicts) {
   return result;
 }
 
+// The user's code may write to its arrays again before the next stage has read them.
+ColumnPtr with_own_memory(const ColumnPtr& column, Workspace& workspace) {
+  if (const auto* dict = column->as<DictColumn>()) {
+    const auto result = std::make_shared<DictColumn>(*dict);
+    for (DictColumn::Field& field : result->fields)
+      field.values = with_own_memory(field.values, workspace);
+    return result;
+  }
+  const auto* array = column->as<ArrayColumn>();
+  if (array == nullptr || !array->original || array->lendable || is_string(array->dtype))
+    return column;
+  const auto copy = std::const_pointer_cast<Column>(compact(column, workspace));
+  static_cast<ArrayColumn&>(*copy).original = array->original;
+  return copy;
+}
+
 class ImportStage final : public ElementStage {
  public:
   explicit ImportStage(std::set<std::string> keys)
       : ElementStage("to arrays", Venue::kHost), keys_(std::move(keys)) {}
 
   Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
-              Workspace& /*workspace*/) const override {
-    return {import_elements(input, keys_), {}};
+              Workspace& workspace) const override {
+    return {with_own_memory(import_elements(input, keys_), workspace), {}};
   }
+
+  bool takes_turns() const override { return true; }
 
  private:
   const std::set<std::string> keys_;

@@ -57,23 +57,24 @@ class IteratorStream final : public Stream {
     // The end came while a parcel was being filled, and the iterator should see it only once.
     if (std::exchange(has_just_ended_, false)) return {};
     const nb::object next = methods_.next.lock();
-    const auto copies = present_ ? nullptr : std::make_shared<CopiedStates>(states_);
-    ObjectBuilder output(wanted);
-    for (FailurePtr failure; !failure && output.size() < wanted;) {
+    if (!output_) {
+      output_.emplace(wanted);
+      copies_ = present_ ? nullptr : std::make_shared<CopiedStates>(states_);
+    }
+    copy_state();
+    for (FailurePtr failure; !failure && output_->size() < wanted; copy_state()) {
       check_stop();
       try {
-        output.add_element(call(next, {}));
+        output_->add_element(call(next, {}));
       } catch (const std::exception&) {
         failure = python_failure(meter_->name);
-        has_just_ended_ = failure->ends_stream && output.size() > 0;
-        if (failure->ends_stream) break;
-        output.add_gap(failure);
+        has_just_ended_ = failure->ends_stream && output_->size() > 0;
+        if (!failure->ends_stream) output_->add_gap(failure);
       }
-      if (copies) copies->add(methods_.get_state.lock());
     }
-    Block block = output.finish();
+    Block block = std::exchange(output_, std::nullopt)->finish();
     meter_->count(block.rows(), block.values ? payload_bytes(*block.values) : 0, 0);
-    return {std::move(block), present_ ? present_ : copies};
+    return {std::move(block), present_ ? present_ : std::move(copies_)};
   }
 
   Checkpoint checkpoint() override {
@@ -84,18 +85,34 @@ class IteratorStream final : public Stream {
   }
 
   void restore(const Json& state) override {
-    has_just_ended_ = false;
+    // An iterator that refuses a state may have taken part of it.
+    is_intact_ = false;
     call(methods_.set_state.lock(), {from_json(state).ptr()});
+    is_intact_ = true;
+    has_just_ended_ = false;
+    output_.reset();
   }
 
   void start() override { call(methods_.start_prefetch.lock(), {}); }
 
+  bool is_resumable() const override { return is_intact_ || present_; }
+
  private:
+  void copy_state() {
+    if (copies_ && copies_->states.size() < output_->size())
+      copies_->add(methods_.get_state.lock());
+  }
+
   const MeterPtr meter_;
   const IteratorMethods methods_;
   const States states_;
   const TrailPtr present_;
   bool has_just_ended_ = false;
+  bool is_intact_ = true;
+
+  // The work in hand, which outlasts an interruption.
+  std::optional<ObjectBuilder> output_;
+  std::shared_ptr<CopiedStates> copies_;
 };
 
 }  // namespace

@@ -15,14 +15,21 @@ bool is_plain_scalar(PyObject* object) {
          PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
 }
 
+// A file's name may hold surrogates.
+bool is_encodable(PyObject* text) {
+  if (PyUnicode_AsUTF8AndSize(text, nullptr) != nullptr) return true;
+  PyErr_Clear();
+  return false;
+}
+
 Json convert(PyObject* object, int depth);
 
 Json convert_dict(PyObject* dict, int depth) {
-  const nb::object pairs = checked(PyDict_Items(dict));
+  const nb::object pairs = checked(PyMapping_Items(dict));
   Json::Dict entries;
   for (PyObject* pair : items_of(pairs)) {
     PyObject* key = items_of(pair)[0];
-    if (!PyUnicode_Check(key) && !PyLong_CheckExact(key)) return Json::Opaque{};
+    if (PyUnicode_Check(key) ? !is_encodable(key) : !PyLong_CheckExact(key)) return Json::Opaque{};
     // An integer key becomes a string, as it does in JSON.
     entries.emplace_back(text_of(checked(PyObject_Str(key))),
                          convert(items_of(pair)[1], depth + 1));
@@ -34,6 +41,7 @@ Json convert_value(PyObject* object, int depth) {
   if (object == Py_None) return {};
   if (PyBool_Check(object)) return object == Py_True;
   if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyUnicode_Check(object) && !is_encodable(object)) return Json::Opaque{};
   if (PyUnicode_Check(object) || PyBytes_Check(object)) return std::string(text_of(object));
   if (PyDict_Check(object)) return convert_dict(object, depth);
   if (PyList_Check(object) || PyTuple_Check(object)) {
@@ -47,8 +55,11 @@ Json convert_value(PyObject* object, int depth) {
     const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
     return overflow == 0 ? Json(value) : Json(Json::HugeInteger{});
   }
-  // Checkpoint libraries hand numbers back as NumPy's.
-  if (PyArray_CheckScalar(object)) {
+  // Checkpoint libraries hand back mappings of their own, and numbers as NumPy's or JAX's.
+  if (checked(PyObject_IsInstance(object, imported("collections.abc", "Mapping").ptr())) != 0)
+    return convert_dict(object, depth);
+  const nb::object rank = nb::getattr(object, "ndim", nb::none());
+  if (PyLong_CheckExact(rank.ptr()) && as_integer(rank) == 0 && nb::hasattr(object, "item")) {
     const nb::object item = checked(PyObject_CallMethod(object, "item", nullptr));
     if (is_plain_scalar(item.ptr())) return convert_value(item.ptr(), depth);
   }
@@ -59,7 +70,8 @@ Json convert(PyObject* object, int depth) {
   if (depth > kDeepest)
     fail(ErrorKind::kValue, "a state is limited to ", kDeepest, " levels of nesting");
   Json json = convert_value(object, depth);
-  if (!is_plain_scalar(object) || std::holds_alternative<Json::HugeInteger>(json.value())) {
+  if (!is_plain_scalar(object) || std::holds_alternative<Json::HugeInteger>(json.value()) ||
+      std::holds_alternative<Json::Opaque>(json.value())) {
     json.set_original(share(object));
   }
   return json;

@@ -1,6 +1,7 @@
 #include "bindings/objects.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include "bindings/numpy.h"
@@ -16,42 +17,73 @@ struct OwningColumn final : ForeignColumn {
 
 constexpr size_t kObjectOverhead = 32;
 
+// Zero if it is neither an array of some framework's nor an image of Pillow's.
 size_t reported_bytes(PyObject* object) {
-  static PyObject* const name = PyUnicode_InternFromString("nbytes");
-  if (_PyType_Lookup(Py_TYPE(object), name) == nullptr) return 0;
-  static PyObject* const get = imported("builtins", "getattr").release().ptr();
-  try {
-    return std::max<int64_t>(0, as_integer(call(get, {object, name})));
-  } catch (const PythonError&) {
-    return 0;  // It was only an estimate.
-  }
+  static PyObject* const of_arrays = PyUnicode_InternFromString("nbytes");
+  static PyObject* const of_images = PyUnicode_InternFromString("getbands");
+  PyTypeObject* type = Py_TYPE(object);
+  if (_PyType_Lookup(type, of_arrays) == nullptr && _PyType_Lookup(type, of_images) == nullptr)
+    return 0;
+  return as_integer(call(imported("headrace._runtime", "reported_bytes"), {object}));
 }
 
-// Looks at `effort` objects at most, and takes them as typical of the rest.
+// Some of the objects that another holds, and how many it holds in all.
+struct Sample {
+  static constexpr size_t kMost = 32;
+
+  void add(PyObject* item) {
+    if (size < kMost) items[size++] = nb::borrow(item);
+    ++total;
+  }
+
+  std::array<nb::object, kMost> items;
+  size_t size = 0;
+  size_t total = 0;
+};
+
+Sample sample_of(PyObject* object) {
+  Sample sample;
+  if (PyDict_Check(object)) {
+    PyObject* item = nullptr;
+    for (Py_ssize_t place = 0;
+         sample.size < Sample::kMost && PyDict_Next(object, &place, nullptr, &item);)
+      sample.add(item);
+    sample.total = PyDict_GET_SIZE(object);
+  } else if (PyList_Check(object) || PyTuple_Check(object)) {
+    const Objects items = items_of(object);
+    for (PyObject* item : items.first(std::min(items.size(), Sample::kMost))) sample.add(item);
+    sample.total = items.size();
+  } else if (PyType_IS_GC(Py_TYPE(object)) && !PyCallable_Check(object) &&
+             !PyModule_Check(object)) {
+    const auto visit = [](PyObject* item, void* found) {
+      static_cast<Sample*>(found)->add(item);
+      return static_cast<Sample*>(found)->size == Sample::kMost ? 1 : 0;
+    };
+    Py_TYPE(object)->tp_traverse(object, visit, &sample);
+  }
+  return sample;
+}
+
+// Looks at about `effort` objects at most, and takes them as typical of the rest.
 size_t estimate(PyObject* object, size_t effort) {
-  if (PyArray_Check(object)) return kObjectOverhead + PyArray_NBYTES(as_array(object));
+  if (PyArray_Check(object)) {
+    // A view pins the whole array, which matters if nothing else holds that.
+    PyObject* base = PyArray_BASE(as_array(object));
+    const bool pins = base != nullptr && Py_REFCNT(base) == 1 && PyArray_Check(base);
+    return kObjectOverhead + PyArray_NBYTES(as_array(pins ? base : object));
+  }
   if (PyBytes_Check(object)) return kObjectOverhead + PyBytes_GET_SIZE(object);
   if (PyUnicode_Check(object)) return kObjectOverhead + PyUnicode_GET_LENGTH(object);
   if (PyLong_Check(object) || PyFloat_Check(object) || PyArray_IsScalar(object, Generic))
     return kObjectOverhead;
   if (PyByteArray_Check(object)) return kObjectOverhead + PyByteArray_GET_SIZE(object);
-  const bool is_dict = PyDict_Check(object);
-  if (!is_dict && !PyList_Check(object) && !PyTuple_Check(object))
-    return kObjectOverhead + reported_bytes(object);
-  const auto size = static_cast<size_t>(is_dict ? PyDict_GET_SIZE(object) : Py_SIZE(object));
-  const size_t sampled = std::min({size, effort, size_t{is_dict ? 64U : 4U}});
+  if (effort == 0) return kObjectOverhead;
+  if (const size_t reported = reported_bytes(object)) return kObjectOverhead + reported;
+  const Sample sample = sample_of(object);
   size_t bytes = 0;
-  Py_ssize_t place = 0;
-  for (size_t i = 0; i < sampled; ++i) {
-    PyObject* item = nullptr;
-    if (is_dict) {
-      PyDict_Next(object, &place, nullptr, &item);
-    } else if (i < items_of(object).size()) {
-      item = items_of(object)[i];
-    }
-    if (item != nullptr) bytes += estimate(nb::borrow(item).ptr(), effort / (sampled + 1));
-  }
-  return kObjectOverhead + (sampled == 0 ? 0 : bytes / sampled * size);
+  for (size_t i = 0; i < sample.size; ++i)
+    bytes += estimate(sample.items[i].ptr(), effort / (sample.size + 1));
+  return kObjectOverhead + (sample.size == 0 ? 0 : bytes / sample.size * sample.total);
 }
 
 // A pipeline has few keys, and a string that is made once is also hashed once.

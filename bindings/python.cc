@@ -103,8 +103,9 @@ void restore_exception(nb::handle exception) {
 }
 
 void throw_pending() {
-  const bool interrupts =
-      !PyErr_ExceptionMatches(PyExc_Exception) && syscall(SYS_gettid) == getpid();
+  const bool interrupts = (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) ||
+                           PyErr_ExceptionMatches(PyExc_SystemExit)) &&
+                          syscall(SYS_gettid) == getpid();
   if (interrupts) throw PythonInterruption(fetch_exception());
   throw PythonError(fetch_exception());
 }
@@ -114,7 +115,21 @@ nb::object call(nb::handle function, std::initializer_list<PyObject*> arguments)
   PyObject* result =
       PyObject_Vectorcall(function.ptr(), arguments.begin(), arguments.size(), nullptr);
   park.disarm();
-  return checked(result);
+  if (result != nullptr || !PyErr_ExceptionMatches(PyExc_Exception) ||
+      PyErr_ExceptionMatches(PyExc_StopIteration)) {
+    return checked(result);
+  }
+  // The frames of a user's exception may well hold the iterator, so that has to own the exception.
+  const nb::object exception = fetch_exception();
+  if (PyObject_HasAttrString(function.ptr(), "headrace_failures") == 0)
+    throw PythonError(exception);
+  throw PythonError(
+      call(imported("headrace._runtime", "Ticket"), {function.ptr(), exception.ptr()}));
+}
+
+nb::object Raised::exception_object() const {
+  return PyExceptionInstance_Check(object_.get()) ? nb::borrow(object_.get())
+                                                  : call(object_.get(), {});
 }
 
 nb::object imported(const char* module, const char* name) {

@@ -26,8 +26,12 @@ Reference share(nb::handle object);
 
 // A Python exception on its way through the engine.
 struct Raised {
-  explicit Raised(nb::handle exception) : object(share(exception)) {}
-  Reference object;
+  // Takes the exception, or a ticket for it: a function that returns it.
+  explicit Raised(nb::handle object) : object_(share(object)) {}
+  nb::object exception_object() const;
+
+ private:
+  Reference object_;
 };
 struct PythonError final : std::exception, Raised {
   using Raised::Raised;

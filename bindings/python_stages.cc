@@ -13,15 +13,20 @@ class PythonSource final : public Source {
   PythonSource(std::string name, Venue venue, std::optional<Position> length, nb::handle get_one,
                nb::handle get_many)
       : Source(std::move(name), venue), length_(length), get_one_(get_one) {
-    if (!get_many.is_none()) get_many_.emplace(get_many);
+    if (get_many.is_none()) return;
+    get_many_.emplace(get_many);
+    batching_ = Batching::kUntried;
   }
+
+  bool takes_turns() const override { return !get_many_ && Source::takes_turns(); }
 
   Block read(PositionSpan positions, Workspace& /*workspace*/) const override {
     ObjectBuilder elements(positions.size());
-    if (const nb::object many = read_together(positions)) {
-      for (PyObject* element : items_of(many)) elements.add_element(nb::borrow(element));
-      return elements.finish();
-    }
+    // Some sources return columns instead, which could pass for as many elements, but not for one.
+    if (batching_ == Batching::kUntried)
+      positions = positions.subspan(read_together(positions.first(1), elements));
+    if (batching_ == Batching::kSound && !positions.empty())
+      positions = positions.subspan(read_together(positions, elements));
     const nb::object get_one = get_one_.lock();
     for (const Position position : positions) {
       check_stop();
@@ -43,24 +48,29 @@ class PythonSource final : public Source {
     return length_ ? split_epoch(position, *length_).offset : position;
   }
 
-  // Null if the elements have to be read one by one, which also finds those that fail.
-  nb::object read_together(PositionSpan positions) const {
-    if (!get_many_) return {};
+  // Returns how many it has read: all or none. Reading one by one then finds those that fail.
+  size_t read_together(PositionSpan positions, ObjectBuilder& elements) const {
     const nb::object indices = checked(PyList_New(0));
-    for (const Position position : positions)
+    for (const Position position : positions) {
       checked(PyList_Append(indices.ptr(), integer(index_of(position)).ptr()));
-    try {
-      nb::object many = call(get_many_->lock(), {indices.ptr()});
-      // Anything else, such as a dict of columns, is a batch in some other layout.
-      const bool is_list = PyList_Check(many.ptr()) || PyTuple_Check(many.ptr());
-      return is_list && items_of(many).size() == positions.size()
-                 ? checked(PySequence_Tuple(many.ptr()))
-                 : nb::object();
-    } catch (const PythonError&) {
-      return {};
     }
+    nb::object many;
+    try {
+      many = call(get_many_->lock(), {indices.ptr()});
+    } catch (const PythonError&) {
+      return 0;
+    }
+    const bool fits = PyList_Check(many.ptr()) && items_of(many).size() == positions.size();
+    batching_ = fits && batching_ != Batching::kNone ? Batching::kSound : Batching::kNone;
+    if (!fits) return 0;
+    const nb::object fixed = checked(PyList_AsTuple(many.ptr()));
+    for (PyObject* element : items_of(fixed)) elements.add_element(nb::borrow(element));
+    return positions.size();
   }
 
+  enum class Batching { kNone, kUntried, kSound };
+
+  mutable Batching batching_ = Batching::kNone;  // The GIL guards this.
   const std::optional<Position> length_;
   const WeakFunction get_one_;
   std::optional<WeakFunction> get_many_;

@@ -59,22 +59,25 @@ class StepStream final : public Stream {
     constexpr size_t kMostSlots = 1024;
     constexpr size_t kPollEvery = 256;
     wanted = std::min(wanted, kMostSlots);
-    const auto trail = std::make_shared<StepTrail>(keys_);
     std::vector<Step::Caller> callers = callers_of(steps_);
-    ObjectBuilder output(wanted);
+    if (!output_) {
+      output_.emplace(wanted);
+      trail_ = std::make_shared<StepTrail>(keys_);
+    }
     FailurePtr failure;
-    for (size_t seen = 1; !failure && output.size() < wanted && input_.fill(1); ++seen) {
+    for (size_t seen = 1; !failure && output_->size() < wanted && input_.fill(1); ++seen) {
       seen % kPollEvery == 0 ? check_interrupt() : check_stop();
       Checkpoint input = input_.here();
       nb::object element = take(callers, failure);
       input_.advance(1);
       if (!failure && !element) continue;
-      failure ? output.add_gap(failure) : output.add_element(std::move(element));
-      trail->add(std::move(input), counters_);
+      failure ? output_->add_gap(failure) : output_->add_element(std::move(element));
+      trail_->add(std::move(input), counters_);
     }
-    Block block = output.finish();
-    set_origins(block, [&](size_t slot) { return [trail, slot] { return trail->origin(slot); }; });
-    return {std::move(block), trail};
+    Block block = std::exchange(output_, std::nullopt)->finish();
+    set_origins(
+        block, [&](size_t slot) { return [trail = trail_, slot] { return trail->origin(slot); }; });
+    return {std::move(block), std::move(trail_)};
   }
 
   Checkpoint checkpoint() override {
@@ -85,38 +88,53 @@ class StepStream final : public Stream {
 
   void restore(const Json& state) override {
     const Json* inner = &state;
+    std::vector<int64_t> counters(counters_.size());
     for (size_t i = keys_->size(); i-- > 0; inner = &inner->at("parent")) {
       expect_state_keys(*inner, {"parent", (*keys_)[i]}, "a map that counts its elements");
-      counters_[i] = state_count(*inner, (*keys_)[i]);
+      counters[i] = state_count(*inner, (*keys_)[i]);
     }
     input_.restore(*inner);
+    counters_ = std::move(counters);
+    output_.reset();
+    interrupted_ = {};
   }
 
   void start() override { input_.stream().start(); }
+  bool is_resumable() const override { return input_.stream().is_resumable(); }
 
  private:
+  // How far an element has come.
+  struct Progress {
+    Reference element;
+    size_t step = 0;
+    size_t counter = 0;
+  };
+
   // The slot under the cursor after all steps. Null if it is dropped or fails; as in Grain, the
   // step that fails does not count it.
   nb::object take(std::vector<Step::Caller>& callers, FailurePtr& failure) {
+    auto [resumed, i, counter] = std::exchange(interrupted_, {});
     failure = input_.failure_here();
     if (failure) return {};
-    nb::object element = export_slot(input_.block(), input_.slot());
-    auto counter = counters_.begin();
-    for (size_t i = 0; i < steps_.size() && element; ++i) {
+    nb::object element =
+        resumed ? nb::borrow(resumed.get()) : export_slot(input_.block(), input_.slot());
+    for (; i < steps_.size() && element; ++i) {
       const Step& step = *steps_[i];
       const bool counts = counter_key(step) != nullptr;
       try {
-        int64_t index = counts ? *counter : 0;
+        int64_t index = counts ? counters_[counter] : 0;
         if (step.kind() == Step::Kind::kRandomMap) index = join_epoch(index, lanes_, lane_);
-        if (!element.is_none() || step.takes_none())
-          element = callers[i](std::move(element), index);
+        if (!element.is_none() || step.takes_none()) element = callers[i](element, index);
+      } catch (const Interruption&) {
+        interrupted_ = {share(element), i, counter};
+        throw;
       } catch (const std::exception&) {
         failure = python_failure(step.meter()->name);
       }
       if (!failure && step.kind() == Step::Kind::kFilter)
         failure = drops_[i].count(element.is_valid());
       if (failure) return {};
-      if (counts) ++*counter++;
+      if (counts) ++counters_[counter++];
     }
     return element;
   }
@@ -128,6 +146,11 @@ class StepStream final : public Stream {
   const std::shared_ptr<Keys> keys_ = std::make_shared<Keys>();
   std::vector<int64_t> counters_;
   std::vector<DropCounter> drops_;  // One for each step.
+
+  // The work in hand, which outlasts an interruption.
+  std::optional<ObjectBuilder> output_;
+  std::shared_ptr<StepTrail> trail_;
+  Progress interrupted_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ class BuiltInMapDataset(MapDataset[T]):
             return self.slice(index)
         indexed = self._indexed
         if indexed is None or not indexed[1].is_current():
-            lowering = Lowering(self)
+            lowering = Lowering(self, is_for_indexing=True)
             indexed = self._indexed = (self._lower(lowering), lowering)
         return indexed[0].get(index, indexed[1].resources)
 

@@ -18,6 +18,8 @@ def _stack_leaves(*leaves: Any) -> Any:
     # An array of fixed-width strings would cut such a NUL off.
     if any(map(_ends_in_nul, leaves)):
         return np.fromiter(leaves, object, len(leaves))
+    if len(leaves) == 1:
+        return np.expand_dims(leaves[0], 0).copy()  # Unlike stacking, this keeps a mask.
     if all(type(leaf) is str for leaf in leaves):
         return np.array(leaves)
     return np.stack(leaves)

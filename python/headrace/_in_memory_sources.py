@@ -58,6 +58,12 @@ class SharedMemoryDataSource:
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
+    def count(self, value: Any) -> int:
+        return list(self).count(value)
+
+    def index(self, value: Any) -> int:
+        return list(self).index(value)
+
     def close(self) -> None:
         """Ends this object's access."""
         self.shm.close()

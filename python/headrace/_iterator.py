@@ -100,13 +100,13 @@ class EngineIterator(DatasetIterator[T]):
         super().__init__(lowering.iterators)
         _runtime.close_at_exit(self._engine)
 
-    def __next__(self) -> T:
-        try:
-            return self._engine.next()  # type: ignore[no-any-return]
-        except BaseException:
-            # The engine's reference to the exception would keep its frames, and so this, alive.
-            _native.drop_discarded()
-            raise
+    if TYPE_CHECKING:
+
+        def __next__(self) -> T: ...
+
+    else:
+        # In a frame of Python's, a signal could raise after the engine has given up the element.
+        __next__ = property(operator.attrgetter("_next"))
 
     def get_state(self) -> dict[str, Any]:
         return self._engine.state()  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
-from headrace import _context, _native
+from headrace import _context, _native, _runtime
 from headrace._context import Context, Lane
 from headrace._steps import Step, name_of
 
@@ -62,9 +62,12 @@ def _resources_of(nodes: Sequence[Any]) -> _native.Resources:
 class Lowering:
     """One translation. The engine refers to Python's objects weakly, so this must outlive it."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, is_for_indexing: bool = False) -> None:
         enclosing, nodes = _context.current(), list(ancestry(dataset))
-        self.dataset = dataset
+        # A dataset keeps the lowering that it is indexed through, which must not keep it in turn.
+        self.dataset = None if is_for_indexing else dataset
+        self.is_for_indexing = is_for_indexing
+        self.failures = _runtime.Failures()
         self.resources = enclosing.resources or _resources_of(nodes)
         self.options = enclosing.dataset_options
         for node in nodes:
@@ -75,7 +78,9 @@ class Lowering:
         self._held: list[Callable[..., Any]] = []
 
     def hold(self, function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+
         self._held.append(functools.partial(function, *arguments))
+        vars(self._held[-1])["headrace_failures"] = self.failures
         return self._held[-1]
 
     def context(self, lane: Lane, survives_errors: bool = False) -> Context:

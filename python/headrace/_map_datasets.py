@@ -217,7 +217,8 @@ class ReindexMapDataset(BuiltInMapDataset[T]):
         length = lowering.watch_length(indices)
         if isinstance(indices, range) and _fits_in_int64(indices):
             return plan.slice(parent_length, indices.start, indices.step, length, False)
-        if isinstance(indices, list | tuple | np.ndarray):
+        # An iterator takes a copy, but indexing sees a list that is shuffled in place.
+        if isinstance(indices, list | tuple | np.ndarray) and not lowering.is_for_indexing:
             table = np.asarray(indices)
             if table.ndim == 1 and np.can_cast(table.dtype, np.int64):
                 return plan.lookup(parent_length, np.ascontiguousarray(table, np.int64))

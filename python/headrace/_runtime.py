@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from headrace import _native
 
@@ -12,6 +13,7 @@ from headrace import _native
 _EXIT_PATIENCE_SECONDS = 0.5
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_is_exiting = threading.Event()
 _engines: dict[int, weakref.ref[_native.Iterator]] = {}
 
 
@@ -19,6 +21,45 @@ def spawn(name: str, body: Callable[[], None]) -> None:
     thread = threading.Thread(target=body, name=name, daemon=True)
     thread.start()
     _threads.add(thread)
+
+
+class Failures:
+    """The exceptions that wait in an engine, kept where the garbage collector can see them."""
+
+    def __init__(self) -> None:
+        self.by_ticket: dict[int, BaseException] = {}
+
+
+class Ticket:
+    """What the engine holds in place of the exception that a held function has raised."""
+
+    def __init__(self, function: Any, error: BaseException) -> None:
+        self._failures: weakref.ref[Failures] = weakref.ref(function.headrace_failures)
+        self._text = f"{type(error).__name__}, in a pipeline that is gone"
+        function.headrace_failures.by_ticket[id(self)] = error
+
+    def __call__(self) -> BaseException:
+        failures = self._failures()
+        return failures.by_ticket[id(self)] if failures else RuntimeError(self._text)
+
+    def __del__(self) -> None:
+        if failures := self._failures():
+            failures.by_ticket.pop(id(self), None)
+
+
+def reported_bytes(element: Any) -> int:
+    try:
+        if hasattr(element, "getbands"):
+            return int(element.width * element.height * len(element.getbands()))
+        return max(0, min(int(element.nbytes), 2**48))
+    except Exception:  # It was only an estimate.
+        return 0
+
+
+def leave_if_exiting() -> None:
+    """Ends a daemon thread quietly, if it is the exit that has closed its iterator."""
+    if _is_exiting.is_set() and threading.current_thread() is not threading.main_thread():
+        raise SystemExit
 
 
 def is_skippable(error: BaseException) -> bool:
@@ -56,6 +97,7 @@ def close_at_exit(engine: _native.Iterator) -> None:
 
 @atexit.register
 def _stop() -> None:
+    _is_exiting.set()
     for reference in list(_engines.values()):
         if (engine := reference()) is not None:
             engine.close()

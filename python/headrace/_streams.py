@@ -16,6 +16,7 @@ from headrace._iterator import EngineIterator
 from headrace._lowering import Demand, Lowering
 from headrace._map_datasets import shares_of
 from headrace._options import DatasetOptions
+from headrace._runtime import Failures
 from headrace._slicing import LaneIterDataset, slice_parents
 from headrace._steps import name_of
 from headrace.transforms import FlatMap
@@ -169,8 +170,11 @@ class _Lease:
 class _Inputs:
     """Opens the inputs of an interleave, and keeps alive what the engine needs of the open ones."""
 
-    def __init__(self, dataset: InterleaveIterDataset[Any], context: _context.Context) -> None:
+    def __init__(
+        self, dataset: InterleaveIterDataset[Any], context: _context.Context, failures: Failures
+    ) -> None:
         self._dataset = dataset
+        self._failures = failures
         self._context = context
         self._open: weakref.WeakKeyDictionary[_Lease, Lowering] = weakref.WeakKeyDictionary()
 
@@ -178,6 +182,7 @@ class _Inputs:
         dataset = self._dataset._datasets[index]
         with _context.within(self._context):
             lowering, demand = Lowering(dataset), Demand()
+        lowering.failures = self._failures  # They may be delivered after their input has ended.
         self._open[lease := _Lease()] = lowering
         return self._dataset._lower_input(lowering, dataset, demand), lease
 
@@ -230,7 +235,7 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
         datasets = self._datasets
         if isinstance(datasets, list | tuple) and len(datasets) <= self._cycle_length:
             return _native.interleave([self._lower_input(lowering, d, demand) for d in datasets])
-        inputs = _Inputs(self, lowering.context(Lane(), demand.survives_errors))
+        inputs = _Inputs(self, lowering.context(Lane(), demand.survives_errors), lowering.failures)
         lowering.iterators.append(inputs)
         return _native.lazy_interleave(
             lowering.hold(inputs.open), len(datasets), self._cycle_length, self._opened_ahead

@@ -5,6 +5,7 @@ import sys
 import textwrap
 
 import pytest
+
 from support import run_script, script_command
 
 

@@ -10,10 +10,10 @@ import traceback
 import cloudpickle
 import numpy as np
 import pytest
-from support import assert_same, block_size, run_script, wait_until, write_array_record
 
 import headrace
 from headrace import MapDataset, ReadOptions, ops, records
+from support import assert_same, block_size, run_script, wait_until, write_array_record
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import signal
 import subprocess
 
 import pytest
-from support import run_script, script_command, write_array_record
 
 from headrace import _native, records
+from support import run_script, script_command, write_array_record
 
 PIPELINES = {
     "native": "headrace.MapDataset.range(10**6).shuffle(1).repeat().batch(100)",
@@ -47,9 +47,7 @@ def test_a_script_ends_in_mid_stream(pipeline, ending, status):
 def test_a_script_ends_while_its_daemon_thread_iterates(pipeline):
     code = script(
         "def consume():",
-        "    while True:",
-        f"        try: sum(1 for _ in {pipeline})",
-        "        except (ValueError, RuntimeError): pass",
+        f"    sum(1 for _ in {pipeline})",
         "threading.Thread(target=consume, daemon=True).start()",
         "time.sleep(0.1)",
     )

@@ -5,14 +5,14 @@ import itertools
 import grain
 import jax  # noqa: F401 (what Grain does depends on whether it is there)
 import numpy as np
-import pipelines
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
-from pipelines import build, trace
-from support import assert_same, block_size, write_array_record
 
 import headrace
+import pipelines
+from pipelines import build, trace
+from support import assert_same, block_size, write_array_record
 
 block_sizes = st.sampled_from([0, 1, 3, 64])
 more_examples = settings(max_examples=4 * settings().max_examples)

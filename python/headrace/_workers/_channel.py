@@ -114,7 +114,7 @@ class Channel:
             elif (number := self._spare_segment(size)) is not None:
                 body = self._ours[number]
             else:
-                descriptor = os.memfd_create("headrace")
+                descriptor = _native.anonymous_file()
                 cleanup.callback(os.close, descriptor)
                 rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor]))]
                 number, body = self._new_segment(descriptor, size)

@@ -10,10 +10,8 @@ namespace {
 
 class Evaluator {
  public:
-  Evaluator(Workspace& workspace, CallOrder order, Prepared* prepared)
-      : workspace_(workspace),
-        stride_(order == CallOrder::kExact ? 1 : kLooseStride),
-        prepared_(prepared) {}
+  Evaluator(Workspace& workspace, Prepared* prepared)
+      : workspace_(workspace), prepared_(prepared) {}
 
   Block evaluate(const NodePtr& node, PositionSpan positions) {
     Block block;
@@ -21,8 +19,8 @@ class Evaluator {
         prepared_->take(*node, positions.size(), block)) {
       return block;
     }
-    if (positions.size() > stride_ && interleaves_user_stages(*node))
-      return in_portions(node, positions, stride_);
+    if (positions.size() > 1 && interleaves_user_stages(*node))
+      return in_portions(node, positions, 1);
     check_stop();
     if (node->source) {
       block = run_source(*node->source, positions, workspace_);
@@ -39,8 +37,7 @@ class Evaluator {
   }
 
  private:
-  // Also bounds the large objects that lie between two user stages at any time.
-  static constexpr size_t kLooseStride = 32;
+  static constexpr size_t kMostMembers = 32;
 
   // Whether a block would put all calls of one user stage before those of another just here.
   static bool interleaves_user_stages(const Node& node) {
@@ -73,9 +70,9 @@ class Evaluator {
     // Batches are finished a few at a time, so the user's objects die while they are in the cache.
     const size_t members = routes.branches.size() == 1 ? routes.branches[0].positions.size() : 0;
     if (node->user_stages > 0 && positions.size() > 1 &&
-        members > std::max(positions.size(), kLooseStride)) {
+        members > std::max(positions.size(), kMostMembers)) {
       return in_portions(node, positions,
-                         std::max<size_t>(1, kLooseStride * positions.size() / members));
+                         std::max<size_t>(1, kMostMembers * positions.size() / members));
     }
     stage.meter().count(positions.size(), 0, 0);
     std::vector<Block> blocks;
@@ -87,7 +84,7 @@ class Evaluator {
   }
 
   Workspace& workspace_;
-  const size_t stride_;
+
   Prepared* const prepared_;
 };
 
@@ -126,9 +123,9 @@ bool Prepared::take(const Node& node, size_t count, Block& block) {
   return true;
 }
 
-Block evaluate(const NodePtr& plan, PositionSpan positions, Workspace& workspace, CallOrder order,
+Block evaluate(const NodePtr& plan, PositionSpan positions, Workspace& workspace,
                Prepared* prepared) {
-  return Evaluator(workspace, order, prepared).evaluate(plan, positions);
+  return Evaluator(workspace, prepared).evaluate(plan, positions);
 }
 
 }  // namespace headrace

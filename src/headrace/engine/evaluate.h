@@ -27,15 +27,9 @@ class Prepared {
   std::unordered_map<const Node*, Supply> supplies_;
 };
 
-// How closely the calls of different user stages must follow Grain's order.
-enum class CallOrder {
-  kExact,  // One element at a time through the whole plan, as on Grain's single thread.
-  kLoose,  // A few at a time, which Grain's threads would allow too.
-};
-
 // Computes the slots at `positions` on this thread. Throws nothing but an Interruption, or
 // std::bad_alloc. No node may occur twice in a plan that is prepared.
 Block evaluate(const NodePtr& plan, PositionSpan positions, Workspace& workspace,
-               CallOrder order = CallOrder::kExact, Prepared* prepared = nullptr);
+               Prepared* prepared = nullptr);
 
 }  // namespace headrace

@@ -74,9 +74,20 @@ void Iterator::use(FunctionRef<void(Cursor&)> action, bool keeps_position) {
   try {
     Turn turn(*this);
     Cursor& cursor = *shared_->cursor;
-    if (std::exchange(derailed_, true) && keeps_position)
-      cursor.restore(shared_->delivered.state());
-    action(cursor);
+    const bool was_derailed = std::exchange(derailed_, true);
+    if (was_derailed && keeps_position) cursor.restore(shared_->delivered.state());
+    const auto can_resume = [&] {
+      return cursor.stream().is_resumable() && (keeps_position || !was_derailed);
+    };
+    try {
+      action(cursor);
+    } catch (const Interruption&) {
+      derailed_ = !can_resume() || !keeps_position;
+      throw;
+    } catch (const std::exception&) {
+      derailed_ = !can_resume() || keeps_position;
+      throw;
+    }
     turn.reached = cursor.checkpoint();
     derailed_ = false;
   } catch (const Stopped&) {

@@ -74,7 +74,7 @@ class MapStream final : public Stream {
 
   Parcel next(size_t wanted) override {
     while (position_ < length_) {
-      Block block = window_->take(wanted);
+      Block block = take(wanted);
       const auto trail = std::make_shared<PositionTrail>(plan_, position_);
       const size_t slots = block.size();
       for (Gap& gap : block.gaps) {
@@ -110,9 +110,19 @@ class MapStream final : public Stream {
   }
 
   void start() override { window_->start(); }
+  bool is_resumable() const override { return true; }
   bool runs_ahead() const override { return !on_demand(); }
 
  private:
+  Block take(size_t wanted) {
+    try {
+      return window_->take(wanted);
+    } catch (const Interruption&) {
+      if (on_demand()) window_->seek(position_);  // Part of a task may have been used up.
+      throw;
+    }
+  }
+
   void count_holes(Block& block) {
     if (block.gaps.empty() && drops_.count_passed(block.size())) return;
     for (size_t slot = 0; slot < block.size(); ++slot) {

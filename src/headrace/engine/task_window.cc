@@ -215,13 +215,13 @@ Position TaskWindow::run_user_phase(Task& task) const {
   Position at = task.begin;
   try {
     Workspace workspace(resources_.threads);
-    const CallOrder order = settings_.user_threads == 1 ? CallOrder::kExact : CallOrder::kLoose;
+
     size_t foreign = 0;
     for (task.cost.held_bytes = 0; at < task.end && task.cost.held_bytes <= task.allowance;) {
       const Position count =
           settings_.fixed_block_slots > 0 ? task.end - at : std::min(portion, task.end - at);
       const Block& block = task.blocks.emplace_back(
-          evaluate(plan_, consecutive(at, count), workspace, order, &task.prepared));
+          evaluate(plan_, consecutive(at, count), workspace, &task.prepared));
       at += count;
       if (block.values) foreign += foreign_bytes(*block.values);
       task.cost.held_bytes = workspace.live_bytes() + foreign;
@@ -241,6 +241,8 @@ Position TaskWindow::run_user_phase(Task& task) const {
 
 void TaskWindow::serve_as_crew(size_t member) {
   Lock lock(mutex_);
+  // An interrupted start may have started its thread all the same.
+  if (!serving_.insert(member).second) return;
   pthread_getcpuclockid(pthread_self(), &crew_clocks_.emplace_back());
   while (true) {
     wait_idly(lock, crew_needed_,
@@ -350,8 +352,7 @@ Block TaskWindow::take(size_t wanted) {
   if (on_demand()) {
     const size_t count = std::min<size_t>(wanted, task.end - task.begin);
     Workspace workspace(resources_.threads);
-    block = evaluate(plan_, consecutive(task.begin, count), workspace, CallOrder::kExact,
-                     &task.prepared);
+    block = evaluate(plan_, consecutive(task.begin, count), workspace, &task.prepared);
   } else {
     block = std::move(task.blocks.front());
     task.blocks.pop_front();

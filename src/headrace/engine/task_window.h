@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "headrace/engine/budget.h"
 #include "headrace/engine/crew_sizer.h"
@@ -119,6 +120,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   TaskSizer task_sizer_;
   CrewSizer crew_sizer_;
   size_t hired_ = 0;
+  std::set<size_t> serving_;
   size_t calling_ = 0;
   std::vector<clockid_t> crew_clocks_;
 

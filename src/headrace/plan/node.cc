@@ -8,7 +8,7 @@ namespace {
 
 NodePtr complete(Node node, const Stage& stage) {
   node.venue = stage.venue();
-  node.user_stages = stage.venue() == Venue::kUser ? 1 : 0;
+  node.user_stages = stage.takes_turns() ? 1 : 0;
   std::vector<OutlinePtr> outlines;
   for (const NodePtr& parent : node.parents) {
     node.venue = std::max(node.venue, parent->venue);

@@ -19,8 +19,8 @@ struct Node {
 
   // Of this node and all before it.
   Venue venue = Venue::kNative;
-  size_t user_stages = 0;
-  double members = 1;  // About how many of the sources' elements go into one slot.
+  size_t user_stages = 0;  // Those that take turns.
+  double members = 1;      // About how many of the sources' elements go into one slot.
   OutlinePtr outline;
 
   // Whether some of it can run before its stages that are not native.

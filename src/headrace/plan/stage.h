@@ -27,6 +27,10 @@ class Stage {
   Venue venue() const { return meter_->venue; }
   Meter& meter() const { return *meter_; }
 
+  // Whether it must finish with one element before an earlier such stage begins the next, as the
+  // user's code may count on: it may well return the same buffer again.
+  virtual bool takes_turns() const { return venue() == Venue::kUser; }
+
   // What explain() and the statistics list for this stage, first to last.
   virtual std::vector<MeterPtr> listed_meters() const { return {meter_}; }
 

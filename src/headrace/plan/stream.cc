@@ -90,10 +90,10 @@ Checkpoint Cursor::checkpoint() {
 }
 
 void Cursor::restore(const Json& state) {
+  stream_->restore(state);
   parcel_ = {};
   size_ = slot_ = 0;
   before_parcel_ = {};
-  stream_->restore(state);
 }
 
 void expect_state_keys(const Json& state, std::initializer_list<std::string_view> keys,

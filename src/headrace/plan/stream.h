@@ -59,7 +59,7 @@ struct Parcel {
 };
 
 // A stage that makes its elements in order and carries state. For one thread at a time. Once next()
-// or restore() has thrown, only restore() may follow.
+// or restore() has thrown, only restore() may follow, unless it is_resumable().
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -76,6 +76,10 @@ class Stream {
 
   // Begins any reading ahead, rather than at the first next().
   virtual void start() = 0;
+
+  // Whether next() goes on where an Interruption left it, and a refused state changes nothing. The
+  // user's code is then spared from running twice.
+  virtual bool is_resumable() const { return false; }
 
   // Whether next() only hands over what other threads have made.
   virtual bool runs_ahead() const { return false; }

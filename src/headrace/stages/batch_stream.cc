@@ -37,51 +37,80 @@ class BatchStream final : public Stream {
         threads_(std::move(threads)) {}
 
   Parcel next(size_t /*wanted*/) override {
-    const auto trail = std::make_shared<BatchTrail>();
-    BlockBuilder elements;
-    Checkpoint first;
-    FailurePtr failure;
-    while (!failure && elements.size() < batch_size_ &&
-           input_.fill(batch_size_ - elements.size())) {
-      if (elements.size() == 0) first = input_.here();
-      const size_t needed = std::min(input_.available(), batch_size_ - elements.size());
-      const size_t sound = input_.sound_slots(needed);
-      elements.append(input_.block(), input_.slot(), sound);
-      input_.advance(sound);
-      if (sound < needed) failure = input_.take(1).block.gaps[0].failure;
-    }
-    trail->batches.push_back({first, input_.checkpoint()});
-    const bool has_batch =
-        elements.size() == batch_size_ || (elements.size() > 0 && !drop_remainder_);
-    if (failure && !(failure->ends_stream && has_batch)) return {{nullptr, {{0, failure}}}, trail};
-    if (!has_batch) return {};
-
-    std::vector<size_t> sizes = {elements.size()};
-    // Further batches that are at hand cost less now than one by one.
-    while (!on_demand() && input_.sound_slots(batch_size_) == batch_size_) {
-      first = input_.here();
-      elements.append(input_.block(), input_.slot(), batch_size_);
-      input_.advance(batch_size_);
-      trail->batches.push_back({first, input_.checkpoint()});
-      sizes.push_back(batch_size_);
+    if (sizes_.empty()) {
+      const FailurePtr failure = fill_batch();
+      trail_ = std::make_shared<BatchTrail>();
+      trail_->batches.push_back({std::exchange(first_, {}), input_.checkpoint()});
+      const bool has_batch =
+          filling_.size() == batch_size_ || (filling_.size() > 0 && !drop_remainder_);
+      if (!has_batch || (failure && !failure->ends_stream)) {
+        filling_ = {};
+        return failure ? Parcel{{nullptr, {{0, failure}}}, trail_} : Parcel();
+      }
+      sizes_ = {filling_.size()};
+      add_batches_at_hand();
+      elements_ = filling_.finish();
     }
     Workspace workspace(threads_);
-    Block batches = run_collator(*collator_, elements.finish(), sizes, workspace);
-    set_origins(batches,
-                [&](size_t slot) { return [trail, slot] { return trail->origin(slot); }; });
-    return {std::move(batches), trail};
+    Block batches = run_collator(*collator_, elements_, sizes_, workspace);
+    set_origins(batches, [&](size_t slot) {
+      return [trail = trail_, slot] { return trail->origin(slot); };
+    });
+    forget();
+    return {std::move(batches), std::move(trail_)};
   }
 
   Checkpoint checkpoint() override { return input_.checkpoint(); }
-  void restore(const Json& state) override { input_.restore(state); }
   void start() override { input_.stream().start(); }
+  bool is_resumable() const override { return input_.stream().is_resumable(); }
+
+  void restore(const Json& state) override {
+    input_.restore(state);
+    forget();
+  }
 
  private:
+  // Stops at a failure, and returns it.
+  FailurePtr fill_batch() {
+    while (filling_.size() < batch_size_ && input_.fill(batch_size_ - filling_.size())) {
+      if (filling_.size() == 0) first_ = input_.here();
+      const size_t sound = input_.sound_slots(batch_size_ - filling_.size());
+      if (sound == 0) return input_.take(1).block.gaps[0].failure;
+      filling_.append(input_.block(), input_.slot(), sound);
+      input_.advance(sound);
+    }
+    return nullptr;
+  }
+
+  // They cost less now than one by one.
+  void add_batches_at_hand() {
+    while (!on_demand() && input_.sound_slots(batch_size_) == batch_size_) {
+      Checkpoint first = input_.here();
+      filling_.append(input_.block(), input_.slot(), batch_size_);
+      input_.advance(batch_size_);
+      trail_->batches.push_back({std::move(first), input_.checkpoint()});
+      sizes_.push_back(batch_size_);
+    }
+  }
+
+  void forget() {
+    filling_ = {};
+    elements_ = {};
+    sizes_.clear();
+  }
+
   Cursor input_;
   const size_t batch_size_;
   const bool drop_remainder_;
   const CollatorPtr collator_;
   const std::shared_ptr<ThreadShare> threads_;
+
+  // The work in hand, which outlasts an interruption.
+  BlockBuilder filling_;
+  Checkpoint first_;
+  Block elements_;
+  std::vector<size_t> sizes_;
+  std::shared_ptr<BatchTrail> trail_;
 };
 
 }  // namespace

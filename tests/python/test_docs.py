@@ -1,0 +1,95 @@
+"""The manual's examples run, and its reference and our names match Grain's."""
+
+import importlib
+import inspect
+import pathlib
+import re
+
+import pytest
+
+from support import run_script
+
+ROOT = pathlib.Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OF_GRAIN = [
+    "",
+    ".checkpoint",
+    ".constants",
+    ".experimental",
+    ".multiprocessing",
+    ".python",
+    ".python.experimental",
+    ".samplers",
+    ".sharding",
+    ".sources",
+    ".transforms",
+]
+
+
+def examples_of(page):
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    needs = (re.match(r"# needs: (\w+)", block) for block in blocks)
+    return [
+        block
+        for block, need in zip(blocks, needs, strict=True)
+        if not need or importlib.util.find_spec(need[1])
+    ]
+
+
+@pytest.mark.parametrize("page", list(filter(examples_of, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_script("\n".join(examples_of(page)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("module", [*OF_GRAIN, ".ops", ".records"])
+def test_the_reference_has_every_public_name(module):
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
+    assert set(importlib.import_module("headrace" + module).__all__) <= words
+
+
+def parameters_of(function):
+    found = inspect.signature(function).parameters.values()
+    return [
+        (p.name, p.kind, p.default is p.empty)
+        for p in found
+        if p.name not in ("self", "cls") and p.name[0] != "_"
+    ]
+
+
+def assert_accepts_the_same(ours, theirs):
+    expected = parameters_of(theirs)
+    actual = parameters_of(ours)
+    if expected and all(kind.name.startswith("VAR") for _, kind, _ in expected):
+        return  # A protocol's constructor hides the real one.
+    if not any(kind is inspect.Parameter.VAR_KEYWORD for _, kind, _ in actual):
+        assert [name for name, _, _ in actual[: len(expected)]] == [
+            name for name, _, _ in expected
+        ], ours
+    required = {name for name, _, is_required in expected if is_required}
+    assert {
+        name for name, kind, is_required in actual if is_required and kind.name[:3] != "VAR"
+    } <= required, ours
+
+
+@pytest.mark.parametrize("module", OF_GRAIN)
+def test_every_public_name_of_grains_is_here(module):
+    ours, theirs = (importlib.import_module(package + module) for package in ("headrace", "grain"))
+    for name in set(dir(theirs)) - {"monitoring", "proto"}:
+        if name.startswith("_"):
+            continue
+        one, other = getattr(ours, name), getattr(theirs, name)
+        if inspect.isfunction(other):
+            assert_accepts_the_same(one, other)
+        if inspect.isclass(other) and inspect.isfunction(other.__init__):
+            if not getattr(other, "_is_protocol", False):
+                assert_accepts_the_same(one.__init__, other.__init__)
+            for method, function in inspect.getmembers(other, inspect.isfunction):
+                if not method.startswith("_") and method != "enable_shared_memory_output":
+                    assert_accepts_the_same(getattr(one, method), function)
