@@ -62,7 +62,7 @@ class Stepping:
 
     def _chain(self) -> tuple[Any, list[Step]]:
         """The nearest dataset upstream that is of another sort, and the steps since."""
-        steps = []
+        steps: list[Step | None] = []
         dataset: Any = self
         kind = MapDataset if isinstance(self, MapDataset) else IterDataset
         while isinstance(dataset, Stepping) and isinstance(dataset, kind):

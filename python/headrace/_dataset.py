@@ -262,7 +262,7 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         self, transformations: transforms.Transformation | transforms.Transformations
     ) -> MapDataset[Any]:
         """Applies each transformation by the method for its type."""
-        return apply_transformations(self, transformations)  # type: ignore[no-any-return]
+        return apply_transformations(self, transformations)
 
     def with_resources(
         self, *, threads: int | None = None, memory: int | str | None = None
@@ -389,7 +389,7 @@ class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
         self, transformations: transforms.Transformation | transforms.Transformations
     ) -> IterDataset[Any]:
         """Applies each transformation by the method for its type."""
-        return apply_transformations(self, transformations)  # type: ignore[no-any-return]
+        return apply_transformations(self, transformations)
 
     def with_resources(
         self, *, threads: int | None = None, memory: int | str | None = None

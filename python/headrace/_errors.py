@@ -29,7 +29,7 @@ class RecordIndexError(IndexError, ValueError):
 
 
 @functools.cache
-def _also_runtime_error(base: type[OSError]) -> type[OSError]:
+def _also_runtime_error(base: type) -> type[OSError]:
     def reduce(error: OSError) -> tuple[Any, ...]:
         return file_error, (error.errno, error.filename, error.strerror), vars(error)
 
@@ -39,7 +39,8 @@ def _also_runtime_error(base: type[OSError]) -> type[OSError]:
 
 def file_error(code: int, path: str, cause: str | None = None) -> OSError:
     """The OSError for an errno."""
-    return _also_runtime_error(type(OSError(code, "")))(code, cause or os.strerror(code), path)
+    base: type = type(OSError(code, ""))
+    return _also_runtime_error(base)(code, cause or os.strerror(code), path)
 
 
 def add_note(error: BaseException, note: str) -> None:

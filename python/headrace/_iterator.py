@@ -109,7 +109,7 @@ class EngineIterator(DatasetIterator[T]):
         __next__ = property(operator.attrgetter("_next"))
 
     def get_state(self) -> dict[str, Any]:
-        return self._engine.state()  # type: ignore[no-any-return]
+        return self._engine.state()
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._engine.restore(state)

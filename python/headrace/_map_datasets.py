@@ -35,7 +35,7 @@ def _batch_reader(source: Any) -> Callable[..., Any] | None:
     """The source's `__getitems__`, unless a subclass has overridden `__getitem__` alone."""
     for cls in type(source).__mro__:
         if "__getitems__" in vars(cls):
-            return source.__getitems__  # type: ignore[no-any-return]
+            return source.__getitems__
         if "__getitem__" in vars(cls):
             break
     return None

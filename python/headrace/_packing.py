@@ -285,4 +285,4 @@ def batch_and_pad(values: Sequence[T], *, batch_size: int, pad_value: Any = 0) -
 
     missing = batch_size - len(values)
     padding = [_tree.map_leaves(padding_like, values[0])] * missing if missing else []
-    return _native.stack((*values, *padding))  # type: ignore[no-any-return]
+    return _native.stack((*values, *padding))

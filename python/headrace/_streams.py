@@ -78,7 +78,10 @@ class FlatMapIterDataset(BuiltInIterDataset[T]):
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         stream = lowering.ahead(lowering.stream(self._parent, demand.but(unit=1, history=True)))
-        function = lowering.hold(getattr(self._transform, "flat_map", self._transform))
+        transform: Any = self._transform
+        function = lowering.hold(
+            transform.flat_map if hasattr(transform, "flat_map") else transform
+        )
         return stream.flat_map(f"flat_map({name_of(self._transform)})", function)
 
 

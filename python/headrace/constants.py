@@ -1,5 +1,7 @@
 """The keys under which Grain's users keep a record's metadata in its dict."""
 
+__all__ = ["DATASET_INDEX", "EPOCH", "INDEX", "META_FEATURES", "RECORD", "RECORD_KEY", "SEED"]
+
 INDEX = "_index"
 RECORD_KEY = "_record_key"
 DATASET_INDEX = "_dataset_index"

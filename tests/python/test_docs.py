@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pathlib
 import re
+import typing
 
 import pytest
 
@@ -66,8 +67,7 @@ def parameters_of(function):
 def assert_accepts_the_same(ours, theirs):
     expected = parameters_of(theirs)
     actual = parameters_of(ours)
-    if expected and all(kind.name.startswith("VAR") for _, kind, _ in expected):
-        return  # A protocol's constructor hides the real one.
+
     if not any(kind is inspect.Parameter.VAR_KEYWORD for _, kind, _ in actual):
         assert [name for name, _, _ in actual[: len(expected)]] == [
             name for name, _, _ in expected
@@ -88,7 +88,7 @@ def test_every_public_name_of_grains_is_here(module):
         if inspect.isfunction(other):
             assert_accepts_the_same(one, other)
         if inspect.isclass(other) and inspect.isfunction(other.__init__):
-            if not getattr(other, "_is_protocol", False):
+            if typing.Protocol not in other.__mro__:  # Its constructor hides the real one.
                 assert_accepts_the_same(one.__init__, other.__init__)
             for method, function in inspect.getmembers(other, inspect.isfunction):
                 if not method.startswith("_") and method != "enable_shared_memory_output":

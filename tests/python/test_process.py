@@ -109,7 +109,8 @@ def test_dropped_iterators_leave_nothing_behind(tmp_path):
     code = script(
         "class Trainer:",
         "    def __init__(self):",
-        "        ds = headrace.MapDataset.source(headrace.sources.ArrayRecordDataSource(sys.argv[1]))",
+        "        source = headrace.sources.ArrayRecordDataSource(sys.argv[1])",
+        "        ds = headrace.MapDataset.source(source)",
         "        self.cycle = iter(ds.shuffle(1).map(self.parse).batch(4))",
         "        self.native = iter(ds.to_iter_dataset().batch(4))",
         "        next(self.cycle), next(self.native)",
@@ -123,9 +124,11 @@ def test_dropped_iterators_leave_nothing_behind(tmp_path):
         "    for _ in range(3000):",
         "        if len(os.listdir('/proc/self/task')) <= 3: break",
         "        time.sleep(0.01)",
-        "    return len(os.listdir('/proc/self/task')), len(os.listdir('/proc/self/fd')), megabytes()",
+        "    counts = [len(os.listdir(f'/proc/self/{kind}')) for kind in ('task', 'fd')]",
+        "    return *counts, megabytes()",
         "before, after = use(50), use(300)",
-        "assert after[0] <= 3 and after[1] <= before[1] and after[2] < before[2] + 50, (before, after)",
+        "assert after[0] <= 3 and after[1] <= before[1], (before, after)",
+        "assert after[2] < before[2] + 50, (before, after)",
     )
     run_script(code, path, HEADRACE_THREADS="2", HEADRACE_MEMORY="64MiB", OPENBLAS_NUM_THREADS="1")
 
@@ -168,7 +171,7 @@ def large_records(tmp_path_factory):
         "ds[3000:].map(headrace.ops.DecodeRaw(None, 'uint8')).batch(2)",
         "ds.map(lambda record: np.frombuffer(record, np.uint8) + 1)",
         "ds.map(len).map(lambda size: np.ones(size, np.uint8))",
-        "headrace.MapDataset.range(3150).map(lambda i: np.ones(8 << 20 if i >= 3000 else 1, np.uint8))",
+        "headrace.MapDataset.range(3150).map(lambda i: np.ones(8 << 20 if i >= 3000 else 1, 'u1'))",
     ],
 )
 def test_read_ahead_stays_inside_the_budget(large_records, stages):

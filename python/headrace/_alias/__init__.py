@@ -17,7 +17,7 @@ FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         if not _modules.exists(name):
             return None
         return importlib.machinery.ModuleSpec(name, self, origin=__file__, is_package=True)

@@ -43,7 +43,7 @@ def _use_grain() -> None:
             return imported
         return sys.modules.get(f"grain.{inner}", imported) if inner and fromlist else _GrainFirst()
 
-    builtins.__import__ = redirect  # type: ignore[assignment]
+    builtins.__import__ = redirect
 
 
 def _load(target: str) -> Callable[[], Any]:
@@ -64,7 +64,7 @@ def _load(target: str) -> Callable[[], Any]:
         inspect.signature(function).bind()
     except TypeError:  # It takes the library as its argument.
         return lambda: function(importlib.import_module("grain"))
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def _state_of(iterator: Any) -> Any:

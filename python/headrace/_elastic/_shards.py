@@ -192,7 +192,7 @@ class _Interleave:
         )
 
     def first_leaf(self, shard: Any) -> State:
-        return shard  # type: ignore[no-any-return]
+        return shard
 
 
 class _Merge:

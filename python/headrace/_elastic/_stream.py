@@ -118,7 +118,7 @@ class ElasticIterDatasetIterator(DatasetIterator[Any]):
         notes = [self._chain.fork.first_leaf(shard).get(_NOTES, {}) for shard in shards]
         host = notes[0].get("host") if notes else None
         if host and host["shard_count"] == self.shard_options.shard_count:
-            return host["state"]  # type: ignore[no-any-return]
+            return host["state"]
         if reasons := [reason for note in notes for reason in note.get("tied_by", ())]:
             raise ValueError(
                 "These shard states cannot move to another number of hosts without losing or "

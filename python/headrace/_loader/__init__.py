@@ -111,7 +111,7 @@ class DataLoaderIterator(Iterator[T]):
         return self
 
     def __next__(self) -> T:
-        return self._iterator.__next__()  # type: ignore[no-any-return]
+        return self._iterator.__next__()
 
     def get_state(self) -> bytes:
         """The place after the elements delivered so far."""

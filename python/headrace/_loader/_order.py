@@ -63,7 +63,7 @@ class Order:
                 self.indices = range(first, min(end, sys.maxsize), stride)
 
     def metadata(self, position: int) -> RecordMetadata:
-        return self.sampler[self.indices[position]]  # type: ignore[no-any-return]
+        return self.sampler[self.indices[position]]
 
     def select(self, position: int) -> tuple[int, int | None]:
         return 0, self.metadata(position).record_key
@@ -91,7 +91,7 @@ class SampledMapDataset(BuiltInMapDataset[T]):
             size, blocks = len(sampler._block), sampler._shard_options.shard_count
             start, step = start // blocks, step // blocks
             plan = plan.slice(sampler._num_records, sampler._block.start, 1, size, True)
-            if sampler._shuffle:
+            if sampler._shuffle and sampler._seed is not None:
                 plan = plan.shuffle(size, sampler._seed)
         if (start, step) == (0, 1):
             return plan

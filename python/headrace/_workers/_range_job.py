@@ -57,7 +57,7 @@ class _RangeTask(Task):
 
     @property
     def positions(self) -> int:
-        return self.request.end - position_of(self.request.state)  # type: ignore[no-any-return]
+        return self.request.end - position_of(self.request.state)
 
 
 class RangeJob(Job):

@@ -33,7 +33,7 @@ class Range(NamedTuple):
 def position_of(state: State) -> int:
     while "parent" in state:
         state = state["parent"]
-    return state["next_index"]  # type: ignore[no-any-return]
+    return state["next_index"]
 
 
 def taken_apart(last: Any) -> tuple[PrefetchIterDataset[Any], list[Any]]:

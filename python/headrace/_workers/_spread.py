@@ -217,9 +217,9 @@ class _SpreadIterator(DatasetIterator[T]):
                 slot = self._slots.popleft()
                 self._state = slot[-1]
                 self._steps_this_way += 1
-                return open_slot(slot)  # type: ignore[no-any-return]
+                return open_slot(slot)
             self._steps_this_way += 1
-        return next(self._parent)  # type: ignore[no-any-return]
+        return next(self._parent)
 
     def _fill(self, outputs: _Feed) -> bool:
         while not self._slots:

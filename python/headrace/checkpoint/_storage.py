@@ -85,7 +85,7 @@ def _read(path: Any) -> bytes:
         hint = f" The checkpoint has {others[0]}, from another number of processes."
         is_resized = others and others[0].split("-of-")[-1] != path.name.split("-of-")[-1]
         raise ValueError(f"File {path} does not exist.{hint if is_resized else ''}")
-    return path.read_text().encode()  # type: ignore[no-any-return]
+    return path.read_text().encode()
 
 
 def _read_json(path: Any) -> Any:

@@ -49,7 +49,7 @@ def numpy_dtype(dtype: Any) -> np.dtype[Any]:
         dtype = ml_dtypes.bfloat16
     if dtype is None:
         raise TypeError("dtype cannot be None")
-    return np.dtype(dtype)  # type: ignore[no-any-return]
+    return np.dtype(dtype)
 
 
 def dtype_name(dtype: Any) -> str:

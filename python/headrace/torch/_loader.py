@@ -76,7 +76,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         if self._is_iterable or (self._runs_in_engine and self._is_in_order()):
             return None
         is_by_batch = self.batch_sampler is not None and not self._runs_in_engine
-        return self.batch_sampler if is_by_batch else self.sampler  # type: ignore[no-any-return]
+        return self.batch_sampler if is_by_batch else self.sampler
 
     def _generators(self) -> list[torch.Generator]:
         inner = getattr(self.batch_sampler, "sampler", None)
