@@ -51,6 +51,7 @@ def headrace_small(paths: list[str], threads: int | None = None) -> Start:
 
 def grain_small(paths: list[str], tuned: bool) -> Start:
     import grain
+
     from example_message import parse_small
 
     def start() -> Iterator[Any]:

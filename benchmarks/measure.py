@@ -7,8 +7,9 @@ import json
 import sys
 import time
 
-import inputs
 import psutil
+
+import inputs
 from workloads import WORKLOADS
 
 

@@ -7,9 +7,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 import contestants
 import inputs
-import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
