@@ -1,6 +1,7 @@
 """Cuts a pipeline into the lanes of `mp_prefetch`."""
 
 import copy
+import operator
 from typing import Any, TypeVar
 
 from headrace import _native
@@ -37,16 +38,38 @@ def block_of(length: int, sl: slice) -> slice:
 
 
 def private_copy(dataset: Any, is_owned: bool = False) -> Any:
-    """A copy that may be cut. If nothing else uses `dataset`, users' classes need no copying."""
-    from headrace._rare_iterators import ZipIterDataset
+    """A copy that may be cut. Its branches share no dataset, which would be cut once for each.
 
-    # A deep copy of a zip would leave what its branches share to be cut twice.
-    is_zip = type(dataset) is ZipIterDataset
-    if not is_zip and not isinstance(dataset, BuiltInMapDataset | BuiltInIterDataset):
-        return dataset if is_owned else copy.deepcopy(dataset)
-    clone = copy.copy(dataset)
-    clone._parents = tuple(private_copy(parent, is_owned) for parent in dataset._parents)
-    return clone
+    If nothing else uses `dataset`, users' classes need no copying.
+    """
+    return _copy(dataset, {} if is_owned else None)
+
+
+def _copy(dataset: Any, claimed: dict[int, Any] | None) -> Any:
+    # A user's class, even one derived from ours, may change anything that it holds when it is cut.
+    is_ours = type(dataset).__module__.startswith("headrace.")
+    if is_ours and (dataset.parents or isinstance(dataset, BuiltInMapDataset | BuiltInIterDataset)):
+        clone = copy.copy(dataset)
+        clone._parents = tuple(_copy(parent, claimed) for parent in dataset.parents)
+        return clone
+    return _claim(copy.deepcopy(dataset), {}) if claimed is None else _claim(dataset, claimed)
+
+
+def _claim(dataset: Any, claimed: dict[int, Any]) -> Any:
+    """Leaves a dataset to the first branch that reaches it, and gives any other a copy."""
+    if id(dataset) in claimed:
+        return private_copy(dataset)
+    claimed[id(dataset)] = dataset
+    shared = list(dataset.parents)
+    own = [_claim(parent, claimed) for parent in shared]
+    if any(map(operator.is_not, own, shared)):
+        dataset._parents = tuple(own)
+        # A user's class may know its parents by other names too.
+        kept = set(map(id, own))
+        copies = {id(old): new for old, new in zip(shared, own, strict=True) if id(old) not in kept}
+        attributes = vars(dataset)
+        attributes.update({k: copies[id(v)] for k, v in attributes.items() if id(v) in copies})
+    return dataset
 
 
 class LaneIterDataset(BuiltInIterDataset[T]):
