@@ -17,9 +17,10 @@ std::vector<StreamPtr> take_streams(const nb::list& handles) {
   return streams;
 }
 
-// `open(index)` gives a stream, and an object to hold for as long as that is in use.
+// `open(index)` gives a stream, and an object to hold for as long as that is in use; or None.
 StreamPtr open_input(const WeakFunction& open, int64_t index) {
   const nb::object pair = call(open.lock(), {integer(index).ptr()});
+  if (pair.is_none()) return nullptr;
   const auto both = std::make_shared<std::pair<Reference, StreamPtr>>(
       share(items_of(pair)[1]),
       std::move(nb::cast<StreamHandle&>(nb::handle(items_of(pair)[0])).pointer));

@@ -181,8 +181,10 @@ class _Inputs:
         self._context = context
         self._open: weakref.WeakKeyDictionary[_Lease, Lowering] = weakref.WeakKeyDictionary()
 
-    def open(self, index: int) -> tuple[_native.Stream, _Lease]:
+    def open(self, index: int) -> tuple[_native.Stream, _Lease] | None:
         dataset = self._dataset._datasets[index]
+        if dataset is None:
+            return None
         with _context.within(self._context):
             lowering, demand = Lowering(dataset), Demand()
         lowering.failures = self._failures  # They may be delivered after their input has ended.
@@ -199,7 +201,7 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
     """Takes one element in turn from each of `cycle_length` open datasets.
 
     Args:
-        datasets: Any sequence, even a lazy or endless `MapDataset`.
+        datasets: Any sequence, even a lazy or endless `MapDataset`. Nones are passed over.
         cycle_length: How many are read at once. Of the arguments, only this affects the order.
         num_make_iter_threads: Accepted for Grain's sake.
         make_iter_buffer_size: How many further datasets are opened and started before their turn.
@@ -228,15 +230,21 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
 
     def _runs_user_code(self) -> bool:
         is_list = isinstance(self._datasets, list | tuple)
-        return not is_list or any(map(runs_user_code, self._datasets))
+        return not is_list or any(d is not None and runs_user_code(d) for d in self._datasets)
 
     def _lower_input(self, lowering: Lowering, dataset: Any, demand: Demand) -> _native.Stream:
+        if not isinstance(dataset, IterDataset | MapDataset):
+            raise TypeError(
+                f"An interleave reads datasets, not a {type(dataset).__name__}. Wrap a sequence in "
+                "`MapDataset.source`."
+            )
         stream = lowering.stream(dataset, demand.but(unit=1, history=True, lane=Lane()))
         return lowering.prefetch(stream, self._buffer_size, is_least=True)
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         datasets = self._datasets
-        if isinstance(datasets, list | tuple) and len(datasets) <= self._cycle_length:
+        are_few = isinstance(datasets, list | tuple) and len(datasets) <= self._cycle_length
+        if are_few and all(dataset is not None for dataset in datasets):
             return _native.interleave([self._lower_input(lowering, d, demand) for d in datasets])
         inputs = _Inputs(self, lowering.context(Lane(), demand.survives_errors), lowering.failures)
         lowering.iterators.append(inputs)

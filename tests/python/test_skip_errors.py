@@ -131,7 +131,8 @@ def test_failures_of_native_operators():
 )
 def test_a_mixture_goes_on_after_a_dropped_error(between):
     mixture = headrace.IterDataset.mix([faulty("iter", 4, {1}), faulty("iter", 4, ())])
-    assert sorted(between(mixture).skip_errors()) == [0, 0, 1, 2, 2, 3, 3]
+    # As with a filter in the first component, which then ends the mixture sooner.
+    assert sorted(between(mixture).skip_errors()) == [0, 0, 1, 2, 2, 3]
 
 
 @kinds

@@ -332,3 +332,36 @@ def test_a_caches_state_of_a_later_epoch_passes_through_other_iterators():
     assert list(itertools.islice(iterator, 4)) == [0, 1, 2, 3]
     iterator.set_state(state)
     assert list(iterator) == [2, 3, 4]
+
+
+def test_a_restored_mix_that_skips_errors_keeps_its_order():
+    window = experimental.WindowShuffleIterDataset(
+        failing_at(numbers(9), 1, 4), window_size=3, seed=1
+    )
+    ds = headrace.IterDataset.mix([window, numbers(100, 109)]).skip_errors(max_fraction=1)
+    assert_resumes_everywhere(ds)
+
+
+def filtered_interleave(lib, kept, cycle_length):
+    inputs = lib.MapDataset.range(7).filter(kept.__contains__)
+    inputs = inputs.map(lambda n: numbers(10 * n, 10 * n + n % 4, lib=lib))
+    return lib.experimental.InterleaveIterDataset(inputs, cycle_length=cycle_length)
+
+
+@pytest.mark.parametrize("cycle_length", [1, 2, 9])
+@pytest.mark.parametrize("kept", [(), (3,), (1, 2, 5), (0, 2, 3, 4, 6)])
+def test_an_interleave_passes_over_filtered_inputs(kept, cycle_length):
+    inputs = [numbers(10 * n, 10 * n + n % 4) for n in kept]
+    expected = list(experimental.InterleaveIterDataset(inputs, cycle_length=cycle_length))
+    ds = filtered_interleave(headrace, kept, cycle_length)
+    assert list(ds) == expected
+    assert_resumes_everywhere(ds)
+    assert list(experimental.RepeatIterDataset(ds, 2)) == 2 * expected
+    # Grain ends as soon as it finds no further input, and loses what the open ones had left.
+    in_grain = list(filtered_interleave(grain, kept, cycle_length))
+    assert in_grain == expected[: len(in_grain)]
+
+
+def test_an_interleave_names_an_input_that_is_no_dataset():
+    with pytest.raises(TypeError, match="not a list"):
+        list(experimental.InterleaveIterDataset([[1, 2]], cycle_length=1))

@@ -153,7 +153,9 @@ class _Interleave:
 
     def _start(self, index: int) -> State:
         if index not in self._starts:
-            iterator = self.dataset._datasets[index].__iter__()
+            if (dataset := self.dataset._datasets[index]) is None:
+                return {}
+            iterator = dataset.__iter__()
             self._starts[index] = iterator.get_state()
             iterator.close()
         return self._starts[index]

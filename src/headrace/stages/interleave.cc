@@ -82,7 +82,7 @@ class Interleave : public Stream {
       const auto& [dataset, place, exhausted] = saved.seats[i];
       seats_[i] = {dataset, {}, exhausted && place != nullptr};
       if (place != nullptr && exhausted) seats_[i].place = interleave::fixed_place(*place);
-      if (place != nullptr && !exhausted) seat_dataset(i, dataset, place);
+      if (place != nullptr && !exhausted) seat_dataset(i, dataset, open_at(dataset, place));
     }
   }
 
@@ -104,27 +104,41 @@ class Interleave : public Stream {
         seats_(std::min<size_t>(cycle_length, datasets)),
         inputs_(seats_.size()) {}
 
-  // The dataset at `state` or, without one, at its beginning.
+  // The dataset at `state` or, without one, at its beginning. Null if it is missing.
   virtual StreamPtr open(int64_t dataset, const Json* state) = 0;
   virtual void look_ahead(int64_t /*next_dataset*/) {}
 
  private:
-  void seat_dataset(size_t seat, int64_t dataset, const Json* state) {
-    if (state != nullptr && *state == Json(Json::Dict())) state = nullptr;
-    const bool is_finished = state != nullptr && state->is_null();
-    Cursor& input = inputs_[seat].emplace(is_finished ? std::make_shared<BrokenInput>(nullptr)
-                                                      : open(dataset, state));
+  // Null if there is no such dataset and `state` is that of a beginning.
+  StreamPtr open_at(int64_t dataset, const Json* state) {
+    if (state != nullptr && state->is_null()) return std::make_shared<BrokenInput>(nullptr);
+    return open(dataset, state != nullptr && *state == Json(Json::Dict()) ? nullptr : state);
+  }
+
+  void seat_dataset(size_t seat, int64_t dataset, StreamPtr stream) {
+    Cursor& input =
+        inputs_[seat].emplace(stream ? std::move(stream) : std::make_shared<BrokenInput>(nullptr));
     ++open_;
     seats_[seat] = {dataset, input.checkpoint(), false};
   }
 
+  // As in Grain, a missing dataset takes no turn. The seat stays empty if only such are left.
   void seat_next_dataset(size_t seat) {
-    const auto pending = future_->find(turn_.next_dataset);
-    seat_dataset(seat, turn_.next_dataset++,
-                 pending != future_->end() ? &pending->second : nullptr);
-    if (!started_) return;
-    inputs_[seat]->stream().start();
-    look_ahead(turn_.next_dataset);
+    while (turn_.next_dataset < datasets_) {
+      const int64_t dataset = turn_.next_dataset++;
+      const auto pending = future_->find(dataset);
+      StreamPtr stream = open_at(dataset, pending != future_->end() ? &pending->second : nullptr);
+      if (!stream) {
+        check_interrupt();
+        continue;
+      }
+      seat_dataset(seat, dataset, std::move(stream));
+      if (started_) {
+        inputs_[seat]->stream().start();
+        look_ahead(turn_.next_dataset);
+      }
+      return;
+    }
   }
 
   void fill_unused_seats() {
@@ -185,7 +199,10 @@ class LazyInterleave final : public Interleave {
   StreamPtr open(int64_t dataset, const Json* state) override {
     auto early = waiting_.extract(dataset);
     StreamPtr stream = early && state == nullptr ? std::move(early.mapped()) : open_anew(dataset);
-    if (state != nullptr) stream->restore(*state);
+    if (state == nullptr) return stream;
+    if (!stream)
+      fail(ErrorKind::kValue, "the state is within dataset ", dataset, ", which is None");
+    stream->restore(*state);
     return stream;
   }
 
@@ -196,8 +213,9 @@ class LazyInterleave final : public Interleave {
       return entry.first < next_dataset || entry.first >= next_dataset + ahead;
     });
     for (int64_t dataset = next_dataset; dataset < next_dataset + ahead; ++dataset) {
-      if (!waiting_.contains(dataset))
-        waiting_.emplace(dataset, open_anew(dataset)).first->second->start();
+      if (waiting_.contains(dataset)) continue;
+      if (const StreamPtr& stream = waiting_.emplace(dataset, open_anew(dataset)).first->second)
+        stream->start();
     }
   }
 

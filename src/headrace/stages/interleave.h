@@ -12,7 +12,7 @@ namespace headrace {
 StreamPtr make_interleave(std::vector<StreamPtr> inputs);
 
 struct LazyInputs {
-  // Runs the user's code. If it throws, that dataset is one failure.
+  // Runs the user's code. If it throws, that dataset is one failure. Null is no dataset.
   std::function<StreamPtr(int64_t)> open;
   int64_t count;
   size_t cycle_length;

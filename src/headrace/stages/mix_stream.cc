@@ -19,7 +19,7 @@ struct MixTrail final : Trail {
             : list.push_back(places[i].state());
     }
     return Json::Dict{{"parents", names ? Json(std::move(dict)) : Json(std::move(list))},
-                      {"index", first_index + static_cast<int64_t>(count)},
+                      {"index", count > 0 ? indices[count - 1] : first_index},
                       {"stop", stops && count == taken.size()}};
   }
 
@@ -31,7 +31,8 @@ struct MixTrail final : Trail {
   std::vector<Checkpoint> before;
   int64_t first_index = 0;
   std::vector<std::pair<size_t, Checkpoint>>
-      taken;  // For each slot, its parent and the place there.
+      taken;                     // For each slot, its parent and the place there.
+  std::vector<int64_t> indices;  // The mix's own place after each slot.
   bool stops = false;
 };
 
@@ -58,7 +59,11 @@ class MixStream final : public Stream {
       ++index_;
       stop_ = !input.fill_before_end(1);
       if (stop_) break;
-      trail->stops = stop_ = !survives_errors_ && input.failure_here() != nullptr;
+      const bool fails = input.failure_here() != nullptr;
+      trail->stops = stop_ = fails && !survives_errors_;
+      // A restored window or packer may meet a failure again, so that must not cost it a turn.
+      if (fails && survives_errors_) --index_;
+      trail->indices.push_back(index_);
       trail->taken.emplace_back(chosen, output.take_from(input));
     }
     meter_->count(trail->taken.size(), 0, 0);
