@@ -7,6 +7,7 @@ import itertools
 import os
 import signal
 import subprocess
+import sys
 import threading
 import traceback
 
@@ -76,6 +77,15 @@ def test_an_element_that_always_kills_raises_in_its_turn(run):
             {**iterator.get_state(), "iterators_in_use_states": [{"next_index": 302}]}
         )
     assert list(iterator) == list(range(302, 400))
+
+
+@both_kinds
+def test_sys_exit_ends_the_worker(run):
+    ds = headrace.MapDataset.range(8).map(lambda x: sys.exit(3) if x == 4 else x)
+    iterator = iter(run(ds, 1))
+    assert list(itertools.islice(iterator, 4)) == [0, 1, 2, 3]
+    with pytest.raises(RuntimeError, match=r"killed 3 worker processes.*status 3"):
+        next(iterator)
 
 
 def test_workers_that_cannot_start():
@@ -277,6 +287,23 @@ def test_interruptions_and_an_exit_in_mid_stream(call):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     """)
     assert (result.stdout, result.stderr) == ("True True\n", "")
+
+
+@both_spellings
+def test_a_daemon_thread_that_iterates_at_exit_ends_quietly(call):
+    result = run_script(f"""
+        import atexit
+        atexit.register(lambda: thread.join())  # Runs after the workers are dismissed.
+        import headrace, threading
+        has_begun = threading.Event()
+        def consume():
+            for _ in headrace.MapDataset.range(9).repeat().map(lambda x: x).{call}:
+                has_begun.set()
+        thread = threading.Thread(target=consume, daemon=True)
+        thread.start()
+        has_begun.wait()
+    """)
+    assert result.stderr == ""
 
 
 @both_spellings

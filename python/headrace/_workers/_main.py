@@ -8,12 +8,11 @@ import resource
 import signal
 import socket
 import sys
-import traceback
 from typing import NoReturn
 
 from headrace import _native
 from headrace._workers._channel import Channel
-from headrace._workers._worker import Worker
+from headrace._workers._worker import Worker, leave
 
 
 class _ToClient(logging.Handler):
@@ -47,14 +46,9 @@ def _serve(descriptor: int) -> None:
 def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    status = 0
     try:
         with contextlib.suppress(EOFError):
             _serve(int(sys.argv[1]))
-    except BaseException:
-        status = 1
-        traceback.print_exc()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    os._exit(status)  # As `multiprocessing` does: the user's threads are not waited for.
+    except BaseException as error:
+        leave(error)
+    leave(SystemExit())

@@ -49,6 +49,8 @@ class Outbox:
         borrowed.clear()
 
     def add_error(self, error: BaseException, state: Any) -> None:
+        if isinstance(error, SystemExit | KeyboardInterrupt):
+            raise error  # It ends the worker. In the client it would pass for a signal.
         data = pack_error(error)
         self.size += len(data)
         with self._lock:

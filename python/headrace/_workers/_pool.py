@@ -93,6 +93,13 @@ def killer_error(ending: str) -> bytes:
     return pack_error(unskippable(RuntimeError(text)))
 
 
+def _end_thread_at_exit() -> None:
+    """Spares a daemon thread that still iterates a traceback."""
+    main = threading.main_thread()
+    if not main.is_alive() and threading.current_thread().daemon:
+        raise SystemExit
+
+
 class Pool:
     """Only its own thread touches the workers, so Ctrl-C can never tear a message."""
 
@@ -165,6 +172,7 @@ class Pool:
                 if self._failure is not None:
                     raise unpack_error(self._failure)
                 if self.is_closed or job.is_closed:
+                    _end_thread_at_exit()
                     raise ValueError("Trying to advance a closed iterator.")
                 self._changed.wait(_POLL_SECONDS)
             return result

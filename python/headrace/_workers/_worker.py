@@ -5,9 +5,12 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import contextlib
+import os
+import sys
 import threading
 import time
-from typing import Any, Protocol
+import traceback
+from typing import Any, NoReturn, Protocol
 
 from headrace._errors import unskippable
 from headrace._workers import _heritage
@@ -19,6 +22,18 @@ from headrace._workers._protocol import Begin, Close, Open, Run, Transport
 # Elements that are made wait no longer than this for a slow one behind them.
 _MOST_HOLDING_SECONDS = 0.1
 _MOST_THREADS = 256
+
+
+def leave(reason: BaseException) -> NoReturn:
+    """Ends the process from any thread, with the status that Python would give."""
+    code = reason.code if isinstance(reason, SystemExit) else reason
+    status = 0 if code is None else code & 0xFF if isinstance(code, int) else 1
+    with contextlib.suppress(Exception):
+        if not isinstance(code, int | None):
+            traceback.print_exception(reason)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    os._exit(status)  # As `multiprocessing` does: the user's threads are not waited for.
 
 
 class Runner(Protocol):
@@ -101,6 +116,8 @@ class Worker:
         try:
             runner.run(message.request, outbox)
             outbox.send()
+        except (SystemExit, KeyboardInterrupt) as error:
+            leave(error)
         except BaseException as error:
             outbox = Outbox(self._transport, message.task, self.notices)
             outbox.reply.failure = pack_error(unskippable(error))
