@@ -90,6 +90,7 @@ def test_installing_too_late_is_refused():
 
 PIPELINES = """
     {imports}
+    import functools
     import numpy as np
 
     def same():
@@ -101,6 +102,29 @@ PIPELINES = """
 
     def unseeded():
         return grain.MapDataset.range(9).map(lambda _: np.random.rand())
+
+    class WithoutRepr:
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return {{"x": np.full(2, index)}}
+
+    def loader():
+        from headrace import ops
+        sampler = grain.samplers.SequentialSampler(6, grain.sharding.NoSharding())
+        operations = [ops.Cast("x", dtype="float32")]
+        return grain.DataLoader(data_source=WithoutRepr(), sampler=sampler, operations=operations)
+
+    def has_library(module, element):
+        return element | {{"same": grain.MapDataset.__module__ == module}}
+
+    def beyond_grain():
+        from headrace import ops
+        ds = grain.MapDataset.source(WithoutRepr()).apply([ops.Cast("x", dtype="float32")])
+        ds = ds.map(functools.partial(has_library, grain.MapDataset.__module__)).to_iter_dataset()
+        options = grain.multiprocessing.MultiprocessingOptions(1)
+        return ds.distribute(processes=1).mp_prefetch(options)
 """
 
 
@@ -119,12 +143,24 @@ def test_compare_proves_a_pipeline_equal(compare):
     assert (result["agree"], result["steps"], result["compared_states"]) == (True, 5, True)
     assert result["grain_rate"] > 0
     assert result["headrace_rate"] > 0
+    assert set(result["rate_includes_start"]) <= {"Grain", "Headrace"}
 
 
 def test_compare_names_the_difference_after_the_import_has_changed(compare):
     output = compare("defect", imports="import headrace as grain", status=1).stdout
     assert "differ at step 1, in element['x']" in output
     assert "on purpose" in output
+
+
+def test_compare_passes_over_the_addresses_in_a_loaders_state(compare):
+    output = compare("loader").stdout
+    assert "elements and states agree for 6 steps" in output
+    assert "elements a second" in output
+
+
+def test_compare_takes_what_grain_lacks_and_gives_grain_to_its_workers(compare):
+    output = compare("beyond_grain", imports="import headrace as grain").stdout
+    assert "elements and states agree for 6 steps" in output
 
 
 def test_compare_notices_a_pipeline_that_is_not_deterministic(compare):

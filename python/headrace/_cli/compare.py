@@ -68,6 +68,8 @@ def _print(result: Report) -> None:
     theirs, ours = result["grain_rate"], result["headrace_rate"]
     print(f"Grain:    {theirs:12,.1f} elements a second")
     print(f"Headrace: {ours:12,.1f} elements a second ({ours / theirs if theirs else 1:.1f}x)")
+    if libraries := " and ".join(result["rate_includes_start"]):
+        print(f"The stream is short, so the time under {libraries} includes its start.")
 
 
 def _compare(arguments: argparse.Namespace) -> int:
@@ -90,6 +92,11 @@ def _compare(arguments: argparse.Namespace) -> int:
         "difference": difference,
         "grain_rate": theirs["rate"],
         "headrace_rate": ours["rate"],
+        "rate_includes_start": [
+            library
+            for library, report in (("Grain", theirs), ("Headrace", ours))
+            if report["includes_start"]
+        ],
     }
     if difference is not None:
         result["grain_repeats_itself"] = not _first_difference(theirs, _probe("Grain", arguments))

@@ -9,12 +9,19 @@ import json
 import pathlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from headrace import _alias, transforms
 from headrace._cli.digest import parts_of
+from headrace._loader._state import _portable
 
-_LEAST_TIMED_SECONDS = 1
+_TIMED_SECONDS = 1
+# A stream that ends sooner may have come straight from a prefetch buffer.
+_LEAST_TIMED_SECONDS = 0.1
+
+# In a DataLoader's state, Headrace adds these where a repr holds only an address.
+_ADDED_KEYS = ("sampler_length", "data_source_length")
 
 
 class _GrainFirst:
@@ -31,6 +38,11 @@ def _use_grain() -> None:
         sys.exit("headrace compare needs Grain itself: pip install grain")
     importlib.import_module("grain.python")
     importlib.import_module("absl.flags").FLAGS.mark_as_parsed()  # Grain's workers insist.
+    grain = sys.modules["grain"]
+    grain.transforms.Map.register(transforms.Map)  # For `ops`, in `apply` and a DataLoader.
+    # `distribute` promises the stream of the dataset itself.
+    grain.IterDataset.distribute = lambda ds, *_, **__: ds
+    grain.MapDataset.distribute = lambda ds, *_, **__: ds.to_iter_dataset()
     plain_import = builtins.__import__
 
     def redirect(
@@ -69,7 +81,10 @@ def _load(target: str) -> Callable[[], Any]:
 
 def _state_of(iterator: Any) -> Any:
     state = iterator.get_state()
-    text = state if isinstance(state, bytes) else json.dumps(state, default=repr)
+    if isinstance(state, bytes):
+        items = json.loads(state).items()
+        state = {key: _portable(value) for key, value in items if key not in _ADDED_KEYS}
+    text = json.dumps(state, default=repr)
     return json.loads(text, object_pairs_hook=lambda pairs: dict(sorted(pairs)))
 
 
@@ -81,17 +96,19 @@ def _has_states(iterator: Any) -> bool:
     return True
 
 
-def _rate(iterator: Iterator[Any], steps: int) -> float:
-    """Leaves the start out, unless the first element is the only one."""
-    began = time.perf_counter()
-    count = timed = 0
-    for count, _ in enumerate(iterator, 1):
-        if count == 1:
-            only_element, began = time.perf_counter() - began, time.perf_counter()
-        timed, elapsed = count - 1, time.perf_counter() - began
-        if count >= steps and elapsed >= _LEAST_TIMED_SECONDS:
+def _rate(dataset: Iterable[Any], steps: int) -> dict[str, Any]:
+    """Leaves the start out, unless the stream is too short for that."""
+    started = first = time.perf_counter()
+    count, elapsed = 0, 0.0
+    for count, _ in enumerate(dataset, 1):
+        now = time.perf_counter()
+        first = now if count == 1 else first
+        elapsed = now - first
+        if count >= steps and elapsed >= _TIMED_SECONDS:
             break
-    return timed / elapsed if timed else 1 / only_element if count else 0.0
+    if elapsed >= _LEAST_TIMED_SECONDS:
+        return {"rate": (count - 1) / elapsed, "includes_start": False}
+    return {"rate": count / (first + elapsed - started) if count else 0.0, "includes_start": True}
 
 
 def main(library: str, target: str, steps: int, report: str) -> None:
@@ -106,9 +123,11 @@ def main(library: str, target: str, steps: int, report: str) -> None:
         if has_states:
             described[-1].update(parts_of(_state_of(iterator), "state"))
     del iterator
-    result = {"steps": described, "has_states": has_states, "rate": _rate(iter(build()), steps)}
+    result = {"steps": described, "has_states": has_states, **_rate(build(), steps)}
     pathlib.Path(report).write_text(json.dumps(result))
 
 
 if __name__ == "__main__":
     main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])
+elif __name__ == "__mp_main__" and _alias.FOLDER not in sys.path:
+    _use_grain()  # Grain's workers import the user's file anew.
