@@ -35,7 +35,8 @@ class ElementStream final : public Stream {
       if (single.block.size() == 0) break;
       is_sound = single.block.gaps.empty();
       singles_.append(single.block);
-      places_.push_back({single.trail, 0});
+      for (size_t slot = 0; slot < single.block.size(); ++slot)
+        places_.push_back({single.trail, slot});
     }
     const auto trail = std::make_shared<ListedTrail>();
     trail->places = std::exchange(places_, {});
