@@ -44,7 +44,7 @@ TaskSize TaskWindow::next_task_size() const {
   TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / depth()};
   if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
   // Handing the host's lock to the consumer and back costs far more than waking a thread.
-  if (mode_ != Mode::kNative) bounds.time = 4 * kMillisecond;
+  if (mode_ != Mode::kNative) bounds.time = 8 * kMillisecond;
   if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, settings_.user_buffer / depth());
   TaskSize size = task_sizer_.choose(bounds);
   if (const size_t fixed = settings_.fixed_block_slots)
@@ -109,7 +109,7 @@ void TaskWindow::launch_task(std::deque<TaskPtr>::iterator place, Position begin
     ++on_pool_;
   } else {
     task->phase = Task::Phase::kPrepared;
-    crew_needed_.notify_all();
+    crew_needed_.notify_one();
   }
   tasks_.insert(place, task);
 }
@@ -141,8 +141,12 @@ void TaskWindow::announce() {
 }
 
 void TaskWindow::wake_crew() {
-  if (mode_ == Mode::kCrew && calling_ < crew_sizer_.size() && next_to_call())
-    crew_needed_.notify_all();
+  if (mode_ != Mode::kCrew) return;
+  if (crew_sizer_.size() > benched_from_) {
+    benched_from_ = crew_sizer_.size();
+    crew_grown_.notify_all();
+  }
+  if (calling_ < crew_sizer_.size() && next_to_call()) crew_needed_.notify_one();
 }
 
 // The pool's side.
@@ -246,11 +250,20 @@ void TaskWindow::serve_as_crew(size_t member) {
   pthread_getcpuclockid(pthread_self(), &crew_clocks_.emplace_back());
   while (true) {
     wait_idly(lock, crew_needed_,
-              [&] { return closed_ || (member < crew_sizer_.size() && next_to_call()); });
+              [&] { return closed_ || member >= crew_sizer_.size() || next_to_call(); });
     if (closed_) return;
+    if (member >= crew_sizer_.size()) {
+      wake_crew();  // It may have been woken in another's place.
+      wait_idly(lock, crew_grown_, [&] {
+        if (member >= crew_sizer_.size()) benched_from_ = std::min(benched_from_, member);
+        return closed_ || member < crew_sizer_.size();
+      });
+      continue;
+    }
     TaskPtr task = next_to_call();
     task->phase = Task::Phase::kCalling;
     ++calling_;
+    wake_crew();
     const Nanoseconds start = wall_time();
     const bool is_small_crew = crew_sizer_.size() <= resources_.threads->limit;
     crew_sizer_.task_started(start);
@@ -377,6 +390,7 @@ void TaskWindow::close() {
   const Lock lock(mutex_);
   closed_ = true;
   crew_needed_.notify_all();
+  crew_grown_.notify_all();
 }
 
 }  // namespace headrace

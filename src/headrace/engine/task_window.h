@@ -108,8 +108,9 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   std::mutex mutex_;
   std::condition_variable front_ready_;
   std::condition_variable crew_needed_;
-  std::deque<TaskPtr> tasks_;  // By position, with holes where a task ended early.
-  Position front_ = 0;         // The first position that the consumer has no task for.
+  std::condition_variable crew_grown_;  // For those beyond the crew's present size.
+  std::deque<TaskPtr> tasks_;           // By position, with holes where a task ended early.
+  Position front_ = 0;                  // The first position that the consumer has no task for.
   Position unit_origin_ = 0;
   bool started_ = false;
   bool closed_ = false;
@@ -122,6 +123,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   size_t hired_ = 0;
   std::set<size_t> serving_;
   size_t calling_ = 0;
+  size_t benched_from_ = SIZE_MAX;  // No member below this waits for `crew_grown_`.
   std::vector<clockid_t> crew_clocks_;
 
   TaskPtr current_;  // The consumer's own.

@@ -21,7 +21,10 @@ class Ring {
   Ring() {
     const char* setting = std::getenv("HEADRACE_IO_URING");
     if (!is_engine_thread() || (setting != nullptr && std::string_view(setting) == "0")) return;
-    is_open_ = io_uring_queue_init(kEntries, &ring_, 0) == 0;
+    // These flags spare the kernel some locking, from Linux 6.1 on.
+    constexpr unsigned kOneThread = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN;
+    is_open_ = io_uring_queue_init(kEntries, &ring_, kOneThread) == 0 ||
+               io_uring_queue_init(kEntries, &ring_, 0) == 0;
   }
   ~Ring() { close(); }
   Ring(const Ring&) = delete;
