@@ -119,8 +119,8 @@ def _scaling(kind: str) -> Workload:
 # A source that waits gains from as many threads as it is allowed, under either library.
 _WAITING_SETUPS = {
     "": {},
-    ", 256 threads": {"threads": 256},
-    ", 2 workers of 128": {"threads": 128, "workers": 2},
+    ", 64 threads": {"threads": 64},
+    ", 2 workers of 32": {"threads": 32, "workers": 2},
 }
 
 WORKLOADS = {
