@@ -37,8 +37,14 @@ struct Callable {
   std::set<std::string> keys;
 };
 
+// A class that Python only passes on.
+template <class Class>
+void bind_opaque(nb::module_& module, const char* name) {
+  const nb::class_<Class> bound(module, name);
+}
+
 void bind_element_stages(nb::module_& module) {
-  nb::class_<StageHandle>(module, "Stage");
+  bind_opaque<StageHandle>(module, "Stage");
   nb::class_<Callable>(module, "StageFunction")
       .def("__call__", &Callable::operator(), "element"_a.none());
   module.def("operator", [](const std::string& name, nb::handle arguments) {
@@ -64,7 +70,7 @@ void bind_steps(nb::module_& module) {
       .value("MAP_WITH_INDEX", Step::Kind::kMapWithIndex)
       .value("RANDOM_MAP", Step::Kind::kRandomMap)
       .value("FILTER", Step::Kind::kFilter);
-  nb::class_<StepHandle>(module, "Step");
+  bind_opaque<StepHandle>(module, "Step");
   module.def(
       "step",
       [](Step::Kind kind, std::string name, nb::handle function, nb::handle seed) {
@@ -77,7 +83,7 @@ void bind_steps(nb::module_& module) {
 }
 
 void bind_collators(nb::module_& module) {
-  nb::class_<Handle<CollatorPtr>>(module, "Collator");
+  bind_opaque<Handle<CollatorPtr>>(module, "Collator");
   module.def("stacker", [](bool takes_objects) {
     return handle_of(takes_objects ? make_python_stacker() : make_stacker());
   });
