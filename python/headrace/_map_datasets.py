@@ -27,6 +27,10 @@ INFINITE = sys.maxsize
 _PLAIN_SEQUENCES = (list, tuple, range, str, bytes, np.ndarray)
 
 
+def is_endless(length: int) -> bool:
+    return length > INFINITE // 2
+
+
 def _fits_in_int64(numbers: range) -> bool:
     return all(abs(n) <= INFINITE for n in (numbers.start, numbers.stop, numbers.step))
 
@@ -174,7 +178,7 @@ class SliceMapDataset(BuiltInMapDataset[T]):
 
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
         # A share of a finite parent would no longer have the elements that these indices mean.
-        if self._parent_length > INFINITE // 2:
+        if is_endless(self._parent_length):
             slice_parents(self, sl, sequential_slice)
         else:
             self._indices = self._indices[block_of(len(self), sl)]
@@ -339,7 +343,7 @@ class SelectMapDataset(BuiltInMapDataset[T]):
         return len(self._share)
 
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
-        if self._length > INFINITE // 2:
+        if is_endless(self._length):
             slice_parents(self, sl, sequential_slice)
         else:
             self._share = self._share[block_of(len(self), sl)]

@@ -12,8 +12,8 @@ from headrace import _apportion, _native
 from headrace._built_in import BuiltInMapDataset, positive
 from headrace._dataset import MapDataset
 from headrace._lowering import Lowering, ancestry
-from headrace._map_datasets import INFINITE
-from headrace._periodic import is_endless, periodic
+from headrace._map_datasets import INFINITE, is_endless
+from headrace._periodic import periodic
 from headrace._slicing import block_of
 from headrace.sharding import ShardOptions
 

@@ -31,10 +31,6 @@ _STEADY = (
 )
 
 
-def is_endless(length: int) -> bool:
-    return length > maps.INFINITE // 2
-
-
 class _Rewinding(BuiltInMapDataset[T]):
     """Goes back to the parent's first epoch after each `epochs`."""
 
@@ -89,7 +85,9 @@ def periodic(dataset: MapDataset[T], epochs: int = 1) -> MapDataset[T]:
     if getattr(dataset, "_is_periodic", False):
         return dataset
     parent_epochs = _parent_epochs(dataset, epochs)
-    if parent_epochs is None or any(is_endless(parent_epochs * len(p)) for p in dataset.parents):
+    if parent_epochs is None or any(
+        maps.is_endless(parent_epochs * len(p)) for p in dataset.parents
+    ):
         return _Rewinding(dataset, epochs)
     if not dataset.parents:
         return dataset

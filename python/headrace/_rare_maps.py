@@ -10,7 +10,7 @@ from headrace import _native
 from headrace._built_in import BuiltInMapDataset, Stepping, positive
 from headrace._dataset import MapDataset
 from headrace._lowering import Lowering, ancestry
-from headrace._map_datasets import INFINITE, ShuffleMapDataset, SourceMapDataset
+from headrace._map_datasets import INFINITE, ShuffleMapDataset, SourceMapDataset, is_endless
 from headrace._slicing import block_of, slice_parents
 from headrace._steps import name_of
 from headrace.transforms import FlatMap
@@ -75,7 +75,7 @@ class ZipMapDataset(BuiltInMapDataset[tuple[Any, ...]]):
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
         # After other stages, the blocks of two parents would not hold the same indices.
         alike = (SourceMapDataset, Stepping, ShuffleMapDataset, ZipMapDataset)
-        if len(self) > INFINITE // 2 or all(isinstance(node, alike) for node in ancestry(self)):
+        if is_endless(len(self)) or all(isinstance(node, alike) for node in ancestry(self)):
             slice_parents(self, sl, sequential_slice)
         else:
             block = block_of(len(self), sl)

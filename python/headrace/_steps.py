@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace import _native
+from headrace import _native, transforms
 from headrace.ops._operator import Operator
 
 _KINDS = {
@@ -15,6 +15,12 @@ _KINDS = {
     "map_with_index": _native.StepKind.MAP_WITH_INDEX,
     "random_map": _native.StepKind.RANDOM_MAP,
     "filter": _native.StepKind.FILTER,
+}
+_INTERFACES: dict[str, type] = {
+    "map": transforms.Map,
+    "map_with_index": transforms.MapWithIndex,
+    "random_map": transforms.RandomMap,
+    "filter": transforms.Filter,
 }
 
 
@@ -51,11 +57,8 @@ class Step:
 
     @property
     def function(self) -> Callable[..., Any]:
-        from headrace import transforms
-
-        interface = getattr(transforms, self.method.title().replace("_", ""))
         function: Callable[..., Any] = self.transform
-        if isinstance(function, interface) or not callable(function):
+        if isinstance(function, _INTERFACES[self.method]) or not callable(function):
             function = getattr(function, self.method, function)
         return function
 
