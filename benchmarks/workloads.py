@@ -108,8 +108,7 @@ def _scaling(kind: str) -> Workload:
         },
         [
             Target("Headrace, 2 threads", "Headrace, 1 thread", 1.8),
-            # The smaller set is partly in the processor's cache.
-            Target("Headrace, 2 threads, 10x records", "Headrace, 2 threads", 0.8),
+            Target("Headrace, 2 threads, 10x records", "Headrace, 2 threads", 0.9),
         ],
         _labels_in,
         _check_small,
