@@ -146,7 +146,10 @@ nb::object WeakFunction::lock() const {
 }
 
 int64_t as_integer(nb::handle object) {
-  const int64_t value = PyLong_AsLongLong(object.ptr());
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow != 0)
+    fail(ErrorKind::kOverflow, "an index lies beyond the limit of 2**63 positions");
   if (value == -1 && PyErr_Occurred() != nullptr) throw_pending();
   return value;
 }

@@ -152,6 +152,14 @@ def test_indexing_follows_a_source_that_grows():
     assert (len(ds), ds[2]) == (3, "3")
 
 
+@pytest.mark.parametrize(
+    ("ds", "index"), [(MapDataset.range(3), 2**70), (MapDataset.range(3).repeat().slice([0]), 2)]
+)
+def test_an_index_beyond_64_bits_names_the_limit(ds, index):
+    with pytest.raises(OverflowError, match=r"2\*\*63"):
+        ds[index]
+
+
 def test_long_chains_and_ranges_beyond_int64():
     ds = MapDataset.range(2**70, 2**70 + 2)
     for _ in range(3000):
