@@ -53,7 +53,7 @@ endif()
 if(HEADRACE_SANITIZE AND NOT HEADRACE_FUZZERS)
   set(standard_headers <algorithm> <atomic> <condition_variable> <deque> <functional> <map> <memory>
     <mutex> <optional> <set> <span> <string> <thread> <variant> <vector>)
-  target_precompile_headers(headrace PRIVATE ${standard_headers})
+    target_precompile_headers(headrace_archive PRIVATE ${standard_headers})
   if(HEADRACE_TESTS)
     target_precompile_headers(headrace_tests PRIVATE ${standard_headers} <gmock/gmock.h>)
   endif()

@@ -59,8 +59,6 @@ class Zip final : public IndexStage {
   const size_t parents_;
 };
 
-}  // namespace
-
 void bind_merging(nb::module_& module) {
   module.def("zip", [](const std::vector<Handle<NodePtr>>& parents) {
     return handle_of(index_node(std::make_shared<Zip>(parents.size()), pointers_of(parents)));
@@ -85,4 +83,7 @@ void bind_merging(nb::module_& module) {
              });
 }
 
+const Area kArea(bind_merging);
+
+}  // namespace
 }  // namespace headrace::python

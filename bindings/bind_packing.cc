@@ -159,12 +159,13 @@ void bind_partitions(nb::module_& module) {
   });
 }
 
-}  // namespace
-
 void bind_packing(nb::module_& module) {
   bind_format(module);
   bind_packers(module);
   bind_partitions(module);
 }
 
+const Area kArea(bind_packing);
+
+}  // namespace
 }  // namespace headrace::python

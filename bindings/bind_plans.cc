@@ -76,8 +76,6 @@ void bind_selections(nb::module_& module) {
   });
 }
 
-}  // namespace
-
 void bind_plans(nb::module_& module) {
   nb::class_<Resources>(module, "Resources")
       .def(nb::init<std::optional<size_t>, std::optional<size_t>>(), "threads"_a.none(),
@@ -132,4 +130,7 @@ void bind_plans(nb::module_& module) {
   bind_selections(module);
 }
 
+const Area kArea(bind_plans);
+
+}  // namespace
 }  // namespace headrace::python

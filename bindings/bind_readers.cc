@@ -5,6 +5,7 @@
 #include "headrace/stages/tfrecord_stream.h"
 
 namespace headrace::python {
+namespace {
 
 void bind_readers(nb::module_& module) {
   module.def("tfrecord_stream", [](const nb::bytes& name, const nb::bytes& absolute) {
@@ -15,4 +16,7 @@ void bind_readers(nb::module_& module) {
   module.def("masked_crc32c", [](const nb::bytes& bytes) { return masked_crc32c(text_of(bytes)); });
 }
 
+const Area kArea(bind_readers);
+
+}  // namespace
 }  // namespace headrace::python

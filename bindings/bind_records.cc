@@ -119,8 +119,6 @@ void bind_writers(nb::module_& module) {
   module.def("encode_example", encode_example);
 }
 
-}  // namespace
-
 void bind_records(nb::module_& module) {
   nb::enum_<RecordFormat>(module, "RecordFormat")
       .value("ARRAY_RECORD", RecordFormat::kArrayRecord)
@@ -146,4 +144,7 @@ void bind_records(nb::module_& module) {
   bind_writers(module);
 }
 
+const Area kArea(bind_records);
+
+}  // namespace
 }  // namespace headrace::python

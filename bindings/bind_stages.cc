@@ -97,12 +97,13 @@ void bind_collators(nb::module_& module) {
   });
 }
 
-}  // namespace
-
 void bind_stages(nb::module_& module) {
   bind_element_stages(module);
   bind_steps(module);
   bind_collators(module);
 }
 
+const Area kArea(bind_stages);
+
+}  // namespace
 }  // namespace headrace::python

@@ -83,8 +83,6 @@ void bind_iterator(nb::module_& module) {
       .def_prop_ro("waited_nanoseconds", &Iterator::waited);
 }
 
-}  // namespace
-
 // A stream has one reader, so whatever is made from a handle empties it.
 void bind_streams(nb::module_& module) {
   bind_outline(module);
@@ -163,4 +161,7 @@ void bind_streams(nb::module_& module) {
   bind_iterator(module);
 }
 
+const Area kArea(bind_streams);
+
+}  // namespace
 }  // namespace headrace::python

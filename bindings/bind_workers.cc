@@ -87,8 +87,6 @@ class RemarkOnFailures final : public IndexStage {
   const std::string remark_;
 };
 
-}  // namespace
-
 void bind_workers(nb::module_& module) {
   // Some builds of Python, such as conda-forge's, lack os.memfd_create.
   module.def("anonymous_file", [] {
@@ -108,4 +106,7 @@ void bind_workers(nb::module_& module) {
   });
 }
 
+const Area kArea(bind_workers);
+
+}  // namespace
 }  // namespace headrace::python

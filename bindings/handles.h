@@ -36,13 +36,9 @@ struct DropsDiscarded {
   ~DropsDiscarded() { drop_discarded(); }
 };
 
-void bind_records(nb::module_& module);
-void bind_stages(nb::module_& module);
-void bind_plans(nb::module_& module);
-void bind_streams(nb::module_& module);
-void bind_merging(nb::module_& module);
-void bind_packing(nb::module_& module);
-void bind_readers(nb::module_& module);
-void bind_workers(nb::module_& module);
+// One of these at file scope has the module call `bind` as it loads, in no particular order.
+struct Area {
+  explicit Area(void (*bind)(nb::module_&));
+};
 
 }  // namespace headrace::python

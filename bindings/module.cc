@@ -1,6 +1,22 @@
+#include <vector>
+
 #include "bindings/errors.h"
 #include "bindings/handles.h"
 #include "bindings/numpy.h"
+
+namespace headrace::python {
+namespace {
+
+std::vector<void (*)(nb::module_&)>& areas() {
+  static std::vector<void (*)(nb::module_&)> binders;
+  return binders;
+}
+
+}  // namespace
+
+Area::Area(void (*bind)(nb::module_&)) { areas().push_back(bind); }
+
+}  // namespace headrace::python
 
 NB_MODULE(_native, module) {
   using namespace headrace::python;
@@ -9,13 +25,6 @@ NB_MODULE(_native, module) {
   install_python_host();
   // A script may end while a thread is stuck in its own function, and that thread's objects remain.
   nb::set_leak_warnings(false);
-  bind_records(module);
-  bind_stages(module);
-  bind_plans(module);
-  bind_streams(module);
-  bind_merging(module);
-  bind_packing(module);
-  bind_readers(module);
-  bind_workers(module);
+  for (const auto bind : areas()) bind(module);
   module.def("drop_discarded", drop_discarded);
 }

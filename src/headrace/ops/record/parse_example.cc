@@ -1,8 +1,8 @@
 #include <map>
 
 #include "headrace/data/gather.h"
-#include "headrace/ops/factories.h"
 #include "headrace/ops/record/feature.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -102,12 +102,12 @@ class ParseAnyExample final : public ElementStage {
   const NeededFields wanted_;
 };
 
-}  // namespace
-
-ElementStagePtr make_parse_example(const Json& arguments) {
+// features: a dict of FeatureSpec, or null for all.
+const Registration kParseExample("ParseExample", [](const Json& arguments) -> ElementStagePtr {
   const Json& features = arguments.at("features");
   if (features.is_null()) return std::make_shared<ParseAnyExample>(std::nullopt);
   return std::make_shared<ParseExample>(FeatureSet::parse(features));
-}
+});
 
+}  // namespace
 }  // namespace headrace::ops

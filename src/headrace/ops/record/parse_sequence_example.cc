@@ -1,5 +1,5 @@
-#include "headrace/ops/factories.h"
 #include "headrace/ops/record/feature.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -56,10 +56,8 @@ class ParseSequenceExample final : public ElementStage {
   const FeatureSet sequences_;
 };
 
+// context, sequences: dicts of FeatureSpec.
+const Registration kParseSequenceExample("ParseSequenceExample", construct<ParseSequenceExample>);
+
 }  // namespace
-
-ElementStagePtr make_parse_sequence_example(const Json& arguments) {
-  return std::make_shared<ParseSequenceExample>(arguments);
-}
-
 }  // namespace headrace::ops

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "headrace/ops/factories.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -66,10 +66,11 @@ class Rename final : public ElementStage {
   std::map<std::string, std::string> mapping_;
 };
 
+// keys: a list.
+const Registration kSelect("Select", construct<Select>);
+
+// mapping: a dict of old key to new.
+const Registration kRename("Rename", construct<Rename>);
+
 }  // namespace
-
-ElementStagePtr make_select(const Json& arguments) { return std::make_shared<Select>(arguments); }
-
-ElementStagePtr make_rename(const Json& arguments) { return std::make_shared<Rename>(arguments); }
-
 }  // namespace headrace::ops

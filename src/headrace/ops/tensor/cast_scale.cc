@@ -3,8 +3,8 @@
 
 #include "headrace/base/bytes.h"
 #include "headrace/data/convert.h"
-#include "headrace/ops/factories.h"
 #include "headrace/ops/field_operator.h"
+#include "headrace/ops/registry.h"
 #include "headrace/ops/tensor/scale_kernels.h"
 
 namespace headrace::ops {
@@ -88,13 +88,14 @@ class Cast final : public FieldOperator {
   const DType dtype_;
 };
 
-}  // namespace
+// field, dtype.
+const Registration kCast("Cast", construct<Cast>);
 
-ElementStagePtr make_cast(const Json& arguments) { return std::make_shared<Cast>(arguments); }
-
-ElementStagePtr make_scale(const Json& arguments) {
+// field, factor, offset.
+const Registration kScale("Scale", [](const Json& arguments) -> ElementStagePtr {
   return std::make_shared<Scale>("Scale", Fields(arguments), arguments.at("factor").as_number(),
                                  arguments.at("offset").as_number(), false);
-}
+});
 
+}  // namespace
 }  // namespace headrace::ops

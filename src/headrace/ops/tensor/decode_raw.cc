@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "headrace/base/bytes.h"
-#include "headrace/ops/factories.h"
 #include "headrace/ops/field_operator.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -87,10 +87,8 @@ class DecodeRaw final : public FieldOperator {
   const bool swap_bytes_;
 };
 
+// field, dtype, shape; optionally big_endian.
+const Registration kDecodeRaw("DecodeRaw", construct<DecodeRaw>);
+
 }  // namespace
-
-ElementStagePtr make_decode_raw(const Json& arguments) {
-  return std::make_shared<DecodeRaw>(arguments);
-}
-
 }  // namespace headrace::ops

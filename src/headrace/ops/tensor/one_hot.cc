@@ -2,8 +2,8 @@
 
 #include "headrace/base/bytes.h"
 #include "headrace/data/convert.h"
-#include "headrace/ops/factories.h"
 #include "headrace/ops/field_operator.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -54,8 +54,8 @@ class OneHot final : public FieldOperator {
   std::string one_;
 };
 
+// field, depth, dtype.
+const Registration kOneHot("OneHot", construct<OneHot>);
+
 }  // namespace
-
-ElementStagePtr make_one_hot(const Json& arguments) { return std::make_shared<OneHot>(arguments); }
-
 }  // namespace headrace::ops

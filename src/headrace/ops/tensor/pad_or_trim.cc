@@ -2,8 +2,8 @@
 
 #include "headrace/base/bytes.h"
 #include "headrace/data/convert.h"
-#include "headrace/ops/factories.h"
 #include "headrace/ops/field_operator.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -89,10 +89,8 @@ class PadOrTrim final : public FieldOperator {
   const std::shared_ptr<const Json> value_;
 };
 
+// field, length, value, axis.
+const Registration kPadOrTrim("PadOrTrim", construct<PadOrTrim>);
+
 }  // namespace
-
-ElementStagePtr make_pad_or_trim(const Json& arguments) {
-  return std::make_shared<PadOrTrim>(arguments);
-}
-
 }  // namespace headrace::ops

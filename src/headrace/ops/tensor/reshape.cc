@@ -1,5 +1,5 @@
-#include "headrace/ops/factories.h"
 #include "headrace/ops/field_operator.h"
+#include "headrace/ops/registry.h"
 
 namespace headrace::ops {
 namespace {
@@ -23,8 +23,8 @@ class Reshape final : public FieldOperator {
   const Shape pattern_;
 };
 
+// field, shape.
+const Registration kReshape("Reshape", construct<Reshape>);
+
 }  // namespace
-
-ElementStagePtr make_reshape(const Json& arguments) { return std::make_shared<Reshape>(arguments); }
-
 }  // namespace headrace::ops
