@@ -6,12 +6,12 @@ iterate it. Pipelines repeat without end, in batches that divide an epoch evenly
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-Start = Callable[[], Iterator[Any]]
+from workload import Start
 
 SMALL_BATCH = 256
 

@@ -55,15 +55,15 @@ def paths(name: str) -> list[str]:
     return [str(FOLDER / f"{name}-{shard:05d}-of-{SHARDS:05d}") for shard in range(SHARDS)]
 
 
-def prepare(name: str) -> None:
-    """Writes the files if they are missing. ArrayRecords are array-record's own work."""
+def prepare(name: str, contents: Callable[[], Iterator[bytes]] | None = None) -> list[str]:
+    """Writes the shards if they are missing. ArrayRecords are array-record's own work."""
+    done = FOLDER / f"{name}.done"
+    if done.exists():
+        return paths(name)
     from array_record.python.array_record_module import ArrayRecordWriter
 
     from headrace import records
 
-    done = FOLDER / f"{name}.done"
-    if done.exists():
-        return
     print(f"Writing {name}", flush=True)
     FOLDER.mkdir(parents=True, exist_ok=True)
     writers: list[Any] = [
@@ -72,8 +72,9 @@ def prepare(name: str) -> None:
         else ArrayRecordWriter(path, "group_size:1,zstd:3")
         for path in paths(name)
     ]
-    for number, record in enumerate(_CONTENTS[name]()):
+    for number, record in enumerate((contents or _CONTENTS[name])()):
         writers[number % SHARDS].write(record)
     for writer in writers:
         writer.close()
     done.touch()
+    return paths(name)

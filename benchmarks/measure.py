@@ -9,7 +9,6 @@ import time
 
 import psutil
 
-import inputs
 from workloads import WORKLOADS
 
 
@@ -26,7 +25,7 @@ def peak_megabytes() -> float:
 def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
     workload = WORKLOADS[workload_name]
     contestant = workload.contestants[name]
-    start = contestant.prepare(inputs.paths(contestant.data))
+    start = contestant.prepare(workload.files(contestant.data))
     if seconds == 0:
         workload.check(start(), contestant.data)
         return {}

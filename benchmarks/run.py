@@ -9,7 +9,8 @@ import subprocess
 import sys
 
 import inputs
-from workloads import WORKLOADS, Workload
+from workload import Workload
+from workloads import WORKLOADS
 
 Results = dict[str, dict[str, float]]
 
@@ -35,7 +36,7 @@ def measure(workload: str, contestant: str, seconds: float) -> dict[str, float]:
 def medians(name: str, rounds: int, seconds: float) -> Results:
     contestants = WORKLOADS[name].contestants
     for contestant, entry in contestants.items():
-        inputs.prepare(entry.data)
+        WORKLOADS[name].files(entry.data)
         measure(name, contestant, 0)  # This also warms the page cache, and builds any index.
     runs = [{each: measure(name, each, seconds) for each in contestants} for _ in range(rounds)]
     return {

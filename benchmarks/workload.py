@@ -1,0 +1,37 @@
+"""What a workload is: contestants, what a right answer is, and targets."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import inputs
+
+# Builds a pipeline, and starts to iterate it.
+Start = Callable[[], Iterator[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Contestant:
+    data: str
+    prepare: Callable[[list[str]], Start]
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """That `contestant` has `ratio` times the rate of `peer`, and perhaps takes less memory."""
+
+    contestant: str
+    peer: str
+    ratio: float
+    in_less_memory: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    contestants: dict[str, Contestant]
+    targets: list[Target]
+    records_in: Callable[[Any], int]
+    check: Callable[[Iterator[Any], str], None]  # Takes a fresh stream, and the name of its data.
+    first_batch_seconds: float | None = None  # A target for Headrace's contestants.
+    # Takes the name of a contestant's data, writes the files if they are missing, and lists them.
+    files: Callable[[str], list[str]] = inputs.prepare
