@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -17,6 +19,13 @@ enum class Venue : uint8_t {
   kUser,    // There too, and it runs the user's code: once for each element, and in order.
 };
 
+// A count that only some stages keep: how much of a quantity there was for one subject.
+struct Tally {
+  std::string quantity;
+  std::string subject;
+  uint64_t amount = 0;
+};
+
 // A stage's name and counters.
 struct Meter {
   Meter(std::string stage_name, Venue stage_venue)
@@ -28,6 +37,18 @@ struct Meter {
     if (skipped > 0) skips.fetch_add(skipped, std::memory_order_relaxed);
   }
 
+  // Adds to a tally, from any thread. It takes a lock, so add once for a block, not for an element.
+  // A stage that packs or pads reports these for each field, with the field's name as the subject
+  // (empty for the element itself), as in tally("padding", "inputs", 12):
+  //   "tokens"     the positions of its output that hold data;
+  //   "padding"    those that it filled up;
+  //   "truncated"  the positions of its input that it cut off.
+  // A mixture reports "drawn" for each source. stats() works out the shares.
+  void tally(std::string_view quantity, std::string_view subject, uint64_t amount);
+
+  // In the order of their first mention.
+  std::vector<Tally> tallies() const;
+
   const std::string name;
   const Venue venue;
   std::string detail;  // For explain(); set before the stage runs.
@@ -36,6 +57,11 @@ struct Meter {
   std::atomic<uint64_t> skips{0};
   std::atomic<Nanoseconds> cpu_time{0};
   std::atomic<bool> slow{true};  // Whether its last run took more than a moment.
+
+ private:
+  mutable std::mutex tallies_mutex_;
+  std::vector<Tally> tallies_;
+  size_t last_tally_ = 0;
 };
 
 using MeterPtr = std::shared_ptr<Meter>;
