@@ -1,9 +1,11 @@
 #include "headrace/plan/meter.h"
 
+#include "headrace/base/fork.h"
+
 namespace headrace {
 
 void Meter::tally(std::string_view quantity, std::string_view subject, uint64_t amount) {
-  const std::scoped_lock lock(tallies_mutex_);
+  const std::scoped_lock lock(leaf_mutex(this));
   // Stages report in the same order each time, so the search begins after the last find.
   for (size_t tried = 0; tried < tallies_.size(); ++tried) {
     last_tally_ = (last_tally_ + 1) % tallies_.size();
@@ -18,7 +20,7 @@ void Meter::tally(std::string_view quantity, std::string_view subject, uint64_t 
 }
 
 std::vector<Tally> Meter::tallies() const {
-  const std::scoped_lock lock(tallies_mutex_);
+  const std::scoped_lock lock(leaf_mutex(this));
   return tallies_;
 }
 

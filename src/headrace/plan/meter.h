@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -59,7 +58,6 @@ struct Meter {
   std::atomic<bool> slow{true};  // Whether its last run took more than a moment.
 
  private:
-  mutable std::mutex tallies_mutex_;
   std::vector<Tally> tallies_;
   size_t last_tally_ = 0;
 };
