@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES IMPORTED_TARGET
   libbrotlidec libbrotlienc libhwy libisal libjpeg libpng liburing libwebp libwebpdemux libxxhash
-  libzstd simdjson zlib)
+  libutf8proc libzstd simdjson zlib)
 find_library(HIGHWAYHASH highwayhash)
 find_library(SNAPPY snappy)
 if(NOT LIBRARIES_FOUND OR NOT HIGHWAYHASH OR NOT SNAPPY)
