@@ -21,14 +21,16 @@ using StepHandle = Handle<Steps::value_type>;
 
 // An operator as a plain function of one element.
 struct Callable {
-  nb::object operator()(nb::handle element) const {
+  // `draw` is for a random operator.
+  nb::object operator()(nb::handle element, uint64_t draw) const {
+    const auto position = static_cast<Position>(draw);
     const DropsDiscarded drops;
     const StopScope shield(nullptr);
     ObjectBuilder input(1);
     input.add_value(nb::borrow(element));
     Workspace workspace;
     const Block output = run_element_stage(
-        *stage, {import_elements(input.finish().values, keys), {}}, {}, workspace);
+        *stage, {import_elements(input.finish().values, keys), {}}, {&position, 1}, workspace);
     if (const Gap* gap = output.gap_at(0); gap != nullptr && gap->failure) rethrow(*gap->failure);
     return export_slot(output, 0);
   }
@@ -46,7 +48,7 @@ void bind_opaque(nb::module_& module, const char* name) {
 void bind_element_stages(nb::module_& module) {
   bind_opaque<StageHandle>(module, "Stage");
   nb::class_<Callable>(module, "StageFunction")
-      .def("__call__", &Callable::operator(), "element"_a.none());
+      .def("__call__", &Callable::operator(), "element"_a.none(), "draw"_a = 0);
   module.def("operator", [](const std::string& name, nb::handle arguments) {
     return handle_of(make_operator(name, to_json(arguments)));
   });

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,7 +12,7 @@ from headrace._dataset import Caps, IterDataset, MapDataset
 from headrace._lowering import Demand, Lowering
 from headrace._options import ReadOptions
 from headrace._slicing import slice_parents
-from headrace._steps import Step
+from headrace._steps import Step, positionless_start
 
 T = TypeVar("T")
 
@@ -54,7 +53,7 @@ class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         start, steps = self._chain()
         # Before `to_iter_dataset`, native operators run on all cores.
-        leading = list(itertools.takewhile(lambda step: step.operator is not None, steps))
+        leading = positionless_start(steps)
         demand = demand.but(
             unit=demand.unit if leading == steps else 1,
             history=demand.history or any(step.operator is not None for step in steps),

@@ -173,7 +173,9 @@ class Lowering:
         for is_native, run in _runs(steps):
             if is_native:
                 for stage in _operator_stages(run, stream.is_native):
-                    stream = stream.then(stage, self.resources)
+                    stream = stream.then(
+                        stage, self.resources, lane.process_index, lane.process_count
+                    )
             else:
                 stream = self.ahead(stream).steps(
                     self._python_steps(run),
@@ -193,8 +195,8 @@ def _runs(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Step]]]:
 
 
 def _operator_stages(run: Sequence[Step], input_is_native: bool) -> list[_native.Stage]:
-    operators = [step.operator for step in run if step.operator is not None]
-    stages = _native.rewrite([operator._stage() for operator in operators])
+    operators = [(step.operator, step.seed) for step in run if step.operator is not None]
+    stages = _native.rewrite([operator._stage(seed) for operator, seed in operators])
     if input_is_native:
         return stages
-    return [_native.importer({key for op in operators for key in op._keys_read()}), *stages]
+    return [_native.importer({key for op, _ in operators for key in op._keys_read()}), *stages]

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace import _native, transforms
-from headrace.ops._operator import Operator
+from headrace.ops._operator import NativeTransform, Operator, RandomOperator
 
 _KINDS = {
     "map": _native.StepKind.MAP,
@@ -42,6 +43,10 @@ class Step:
                 f"`{self.method}` needs a function, or an object with a `{self.method}` method, "
                 f"not {self.transform!r}"
             )
+        if isinstance(self.transform, Operator | RandomOperator):
+            right = "map" if isinstance(self.transform, Operator) else "random_map"
+            if self.method != right and self.method in ("map", "random_map"):
+                raise TypeError(f"{name_of(self.transform)} is for `{right}`, not `{self.method}`")
         if self.method == "random_map":
             if self.seed is None:
                 raise ValueError("`random_map` requires a seed: pass one, or call `ds.seed(seed)`.")
@@ -63,9 +68,27 @@ class Step:
         return function
 
     @property
-    def operator(self) -> Operator | None:
+    def operator(self) -> NativeTransform | None:
         """The transform, if the engine can run it natively."""
         transform = self.transform
         if self.method == "map" and isinstance(transform, Operator):
             return transform if type(transform).map is Operator.map else None
+        if self.method == "random_map" and isinstance(transform, RandomOperator):
+            return transform if type(transform).random_map is RandomOperator.random_map else None
         return None
+
+
+def positionless_start(steps: Sequence[Step]) -> list[Step]:
+    """The first steps of a stream, as far as they can run before `to_iter_dataset` instead.
+
+    Those that a random operator would be fused with stay beside it.
+    """
+    start = list(itertools.takewhile(lambda s: isinstance(s.operator, Operator), steps))
+    while start and len(start) < len(steps) and _are_fused(start[-1], steps[len(start)]):
+        start.pop()
+    return start
+
+
+def _are_fused(*steps: Step) -> bool:
+    stages = [step.operator._stage(step.seed) for step in steps if step.operator is not None]
+    return len(stages) == len(steps) and len(_native.rewrite(stages)) == 1

@@ -58,7 +58,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Operator(transforms.Map):
+class NativeTransform(abc.ABC):
+    """A class that defines `_arguments` stands for the native operator of its name."""
+
     _NAME: ClassVar[str]
     _function: ClassVar[_native.StageFunction]
 
@@ -70,28 +72,30 @@ class Operator(transforms.Map):
         self._normalize()
         freeze(self, _function=_native.stage_function(self._stage(), set(self._keys_read())))
 
-    def map(self, element: Any) -> Any:
-        return self._function(element)
-
-    def __call__(self, element: Any) -> Any:
-        return self.map(element)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_function"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         freeze(self, **state)
-        Operator.__post_init__(self)
+        NativeTransform.__post_init__(self)
 
-    def _stage(self) -> _native.Stage:
-        return _native.operator(self._NAME, self._arguments())
+    def _stage(self, seed: int | None = None) -> _native.Stage:
+        """Without a seed, a random operator takes its positions for raw draws."""
+        arguments = self._common_arguments() | self._arguments()
+        if seed is not None:
+            arguments["key"] = np.random.Philox(seed).state["state"]["key"].view("int64").tolist()
+        return _native.operator(self._NAME, arguments)
 
-    def _normalize(self) -> None:
+    def _normalize(self) -> None:  # noqa: B027 (most have nothing to do)
         """Replaces the arguments with equal ones that cannot change."""
 
     def _keys_read(self) -> Sequence[str]:
         """The fields that have to be arrays."""
         return ()
+
+    def _common_arguments(self) -> dict[str, Any]:
+        """Those that a base class adds to `_arguments`."""
+        return {}
 
     @abc.abstractmethod
     def _arguments(self) -> dict[str, Any]:
@@ -99,7 +103,26 @@ class Operator(transforms.Map):
 
 
 @dataclasses.dataclass(frozen=True)
-class FieldOperator(Operator):
+class Operator(NativeTransform, transforms.Map):
+    def map(self, element: Any) -> Any:
+        return self._function(element)
+
+    def __call__(self, element: Any) -> Any:
+        return self.map(element)
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomOperator(NativeTransform, transforms.RandomMap):
+    def random_map(self, element: Any, rng: "np.random.Generator") -> Any:
+        """Takes one raw draw from `rng`."""
+        return self._function(element, rng.bit_generator.random_raw())
+
+    def __call__(self, element: Any, rng: "np.random.Generator") -> Any:
+        return self.random_map(element, rng)
+
+
+@dataclasses.dataclass(frozen=True)
+class OnFields(NativeTransform):
     field: Keys
     to: Keys = dataclasses.field(default=None, kw_only=True)
 
@@ -109,6 +132,30 @@ class FieldOperator(Operator):
     def _keys_read(self) -> Sequence[str]:
         return key_list(self.field) or ()
 
-    def _stage(self) -> _native.Stage:
-        keys = {"field": key_list(self.field), "to": key_list(self.to)}
-        return _native.operator(self._NAME, keys | self._arguments())
+    def _common_arguments(self) -> dict[str, Any]:
+        return {"field": key_list(self.field), "to": key_list(self.to)}
+
+
+@dataclasses.dataclass(frozen=True)
+class WithMasks(OnFields):
+    masks: Keys = dataclasses.field(default=None, kw_only=True)
+
+    def _normalize(self) -> None:
+        super()._normalize()
+        freeze(self, masks=normal_keys(self.masks) if self.masks else None)
+
+    def _keys_read(self) -> Sequence[str]:
+        return [*super()._keys_read(), *(key_list(self.masks) or ())]
+
+    def _common_arguments(self) -> dict[str, Any]:
+        return super()._common_arguments() | {"masks": key_list(self.masks)}
+
+
+@dataclasses.dataclass(frozen=True)
+class FieldOperator(OnFields, Operator):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomFieldOperator(OnFields, RandomOperator):
+    pass

@@ -4,7 +4,6 @@
 #include <utility>
 
 namespace headrace::ops {
-namespace {
 
 std::vector<std::string> parse_keys(const Json* list) {
   std::vector<std::string> keys;
@@ -12,18 +11,6 @@ std::vector<std::string> parse_keys(const Json* list) {
   for (const Json& key : list->as_list()) keys.push_back(key.as_string());
   return keys;
 }
-
-std::string label(std::string_view kind, const Fields& fields) {
-  const auto join = [](const std::vector<std::string>& keys) {
-    std::string text;
-    for (const std::string& key : keys) text += (text.empty() ? "" : ", ") + key;
-    return text;
-  };
-  return concat(kind, "(", join(fields.from), fields.in_place() ? "" : " -> " + join(fields.to),
-                ")");
-}
-
-}  // namespace
 
 Fields::Fields(const Json& arguments)
     : from(parse_keys(arguments.find("field"))), to(parse_keys(arguments.find("to"))) {
@@ -37,49 +24,62 @@ Fields::Fields(const Json& arguments)
   }
 }
 
-FieldOperator::FieldOperator(std::string_view kind, Fields fields)
-    : ElementStage(label(kind, fields)), fields_(std::move(fields)) {}
+std::string Fields::label(std::string_view kind) const {
+  const auto join = [](const std::vector<std::string>& keys) {
+    std::string text;
+    for (const std::string& key : keys) text += (text.empty() ? "" : ", ") + key;
+    return text;
+  };
+  return concat(kind, "(", join(from), in_place() ? "" : " -> " + join(to), ")");
+}
 
-Block FieldOperator::apply(const ColumnPtr& input, PositionSpan /*positions*/,
-                           Workspace& workspace) const {
-  if (fields_.from.empty()) {
+ColumnPtr Fields::apply(const ColumnPtr& input, Workspace& workspace,
+                        FunctionRef<ColumnPtr(const ColumnPtr&)> transform) const {
+  if (from.empty()) {
     expect_array(*input);
-    ColumnPtr values = transform(input, workspace);
-    if (fields_.to.empty()) return {std::move(values), {}};
+    ColumnPtr values = transform(input);
+    if (to.empty()) return values;
     const auto wrapped = std::make_shared<DictColumn>(input->rows);
-    wrapped->set(fields_.to[0], std::move(values));
-    return {wrapped, {}};
+    wrapped->set(to[0], std::move(values));
+    return wrapped;
   }
   const DictColumn& dict = expect_dict(*input);
   const auto output = std::make_shared<DictColumn>(dict);
-  for (size_t i = 0; i < fields_.from.size(); ++i)
-    output->set(fields_.to[i], transform_field(dict, i, workspace));
-  return {output, {}};
+  for (size_t i = 0; i < from.size(); ++i) {
+    const ColumnPtr& values = dict.at(from[i]);
+    try {
+      const BufferPtr& source = expect_array(*values).lendable;
+      const ColumnPtr result = transform(values);
+      // Two fields must not be lent the same memory to write on.
+      const bool aliased = !in_place() && source && result->as<ArrayColumn>()->lendable == source;
+      output->set(to[i], aliased ? compact(result, workspace) : result);
+    } catch (const DataError& error) {
+      fail_data("field ", quote(from[i]), ": ", error.cause());
+    } catch (const Error& error) {
+      fail(error.kind(), "field ", quote(from[i]), ": ", error.what());
+    }
+  }
+  return output;
 }
 
-ColumnPtr FieldOperator::transform_field(const DictColumn& input, size_t index,
-                                         Workspace& workspace) const {
-  const std::string& key = fields_.from[index];
-  const ColumnPtr& values = input.at(key);
-  try {
-    const BufferPtr& source = expect_array(*values).lendable;
-    const ColumnPtr result = transform(values, workspace);
-    // Two fields must not be lent the same memory to write on.
-    const bool aliased =
-        !fields_.in_place() && source && result->as<ArrayColumn>()->lendable == source;
-    return aliased ? compact(result, workspace) : result;
-  } catch (const DataError& error) {
-    fail_data("field ", quote(key), ": ", error.cause());
-  } catch (const Error& error) {
-    fail(error.kind(), "field ", quote(key), ": ", error.what());
-  }
+void Fields::narrow(NeededFields& needed) const {
+  if (from.empty()) needed.reset();
+  if (!needed) return;
+  for (const std::string& key : to) needed->erase(key);
+  needed->insert(from.begin(), from.end());
+}
+
+FieldOperator::FieldOperator(std::string_view kind, Fields fields)
+    : ElementStage(fields.label(kind)), fields_(std::move(fields)) {}
+
+Block FieldOperator::apply(const ColumnPtr& input, PositionSpan /*positions*/,
+                           Workspace& workspace) const {
+  const auto each = [&](const ColumnPtr& values) { return transform(values, workspace); };
+  return {fields_.apply(input, workspace, each), {}};
 }
 
 ElementStagePtr FieldOperator::narrowed(NeededFields& needed) const {
-  if (fields_.from.empty()) needed.reset();
-  if (!needed) return nullptr;
-  for (const std::string& key : fields_.to) needed->erase(key);
-  needed->insert(fields_.from.begin(), fields_.from.end());
+  fields_.narrow(needed);
   return nullptr;
 }
 

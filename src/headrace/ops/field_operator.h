@@ -8,12 +8,26 @@
 
 namespace headrace::ops {
 
+// A list of keys; none if `list` is null or missing.
+std::vector<std::string> parse_keys(const Json* list);
+
 // The keys that an operator reads, and those that it stores its results under.
 struct Fields {
   // "field" is a list of keys, or null for the element itself; "to" a list, or null for in place.
   explicit Fields(const Json& arguments);
 
   bool in_place() const { return from == to; }
+
+  // The name of a stage: "Cast(x -> y)".
+  std::string label(std::string_view kind) const;
+
+  // `input` with the arrays that `transform` makes of each field, or of the element itself. Its
+  // argument is an ArrayColumn, and its errors get the field's name.
+  ColumnPtr apply(const ColumnPtr& input, Workspace& workspace,
+                  FunctionRef<ColumnPtr(const ColumnPtr&)> transform) const;
+
+  // What ElementStage::narrowed() does to `needed`.
+  void narrow(NeededFields& needed) const;
 
   std::vector<std::string> from;
   std::vector<std::string> to;
@@ -34,8 +48,6 @@ class FieldOperator : public ElementStage {
   virtual ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const = 0;
 
  private:
-  ColumnPtr transform_field(const DictColumn& input, size_t index, Workspace& workspace) const;
-
   const Fields fields_;
 };
 
