@@ -15,6 +15,7 @@ from headrace import _iter_datasets, _map_datasets, _packing, _partition, _rare_
 from headrace._dataset import MapDataset
 from headrace._elastic import ElasticIterator
 from headrace._iterator import EngineIterator
+from headrace._lanes import LanesIterDataset
 from headrace._loader import DataLoaderIterator
 from headrace._rare_iterators import RebatchIterDataset
 
@@ -28,6 +29,7 @@ class _Fact(NamedTuple):
     kind: str
     stage: str
     value: Any
+    lane: int | None = None
 
 
 # For each class: the kind of fact, the stage's name in the file, and the attribute with the value.
@@ -90,6 +92,9 @@ def _facts(root: Any) -> Iterator[_Fact]:
             yield node
         elif isinstance(node, DataLoaderIterator):
             yield from _loader_facts(node)
+        elif isinstance(node, LanesIterDataset):
+            for number, lane in zip(node._numbers, node._parents, strict=True):
+                yield from (fact._replace(lane=number) for fact in _facts(lane))
         else:
             pending += reversed([*_inputs_of(node), *_own_facts(node)])
 
@@ -110,21 +115,36 @@ def _loader_facts(iterator: DataLoaderIterator[Any]) -> Iterator[_Fact]:
 
 def describe(iterator: Any) -> str:
     description: dict[str, Any] = {"version": VERSION} | {kind: [] for kind in _KINDS}
-    for kind, stage, value in _facts(iterator):
-        description[kind].append({"stage": stage, "value": np.asarray(value).tolist()})
+    for kind, stage, value, lane in _facts(iterator):
+        fact = {"stage": stage, "value": np.asarray(value).tolist()}
+        description[kind].append(fact if lane is None else fact | {"lane": lane})
     return json.dumps(description, indent=4, default=str)
 
 
-def changes(saved_text: str, iterator: Any) -> list[str]:
-    """A phrase for each kind of fact that differs; a ValueError if the text is no description."""
-    saved, present = json.loads(saved_text), json.loads(describe(iterator))
+def changes(saved_texts: list[str], iterator: Any, lanes: range | None = None) -> list[str]:
+    """A phrase for each kind of fact that differs; a ValueError if a text is no description.
+
+    With `lanes` the texts are those of all former hosts, and only these lanes are compared.
+    """
+    hosts, present = list(map(json.loads, saved_texts)), json.loads(describe(iterator))
     try:
+        saved = hosts[0]
         if saved["version"] > VERSION:
             return []
+        if lanes is not None:
+            saved, present = _within(lanes, hosts), _within(lanes, [present])
         phrases = {kind: _difference(saved[kind], present[kind]) for kind in _KINDS}
     except (KeyError, TypeError) as error:
         raise ValueError(f"a field is missing or of the wrong type ({error!r})") from error
     return [f"{kind.replace('_', ' ')} changed ({text})" for kind, text in phrases.items() if text]
+
+
+def _within(lanes: range, hosts: list[dict[str, Any]]) -> dict[str, Any]:
+    def facts(kind: str) -> list[dict[str, Any]]:
+        found = [f for host in hosts for f in host[kind] if "lane" in f and f["lane"] in lanes]
+        return sorted(found, key=lambda fact: fact["lane"])
+
+    return {kind: facts(kind) for kind in _KINDS}
 
 
 def _difference(saved: list[dict[str, Any]], present: list[dict[str, Any]]) -> str:

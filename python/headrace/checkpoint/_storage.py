@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Awaitable
 from typing import Any
 
+from headrace import _lanes
 from headrace._dataset import IterDataset
 from headrace._elastic import ElasticIterator
 from headrace._iterator import DatasetIterator
@@ -33,11 +34,14 @@ def save_later(iterator: Any, directory: Any) -> Awaitable[None]:
 
 def restore(iterator: Any, directory: Any) -> None:
     directory, host = _as_path(directory), _this_host()
-    if isinstance(iterator, ElasticIterator) and not (directory / f"process_{host}").exists():
-        _restore_resized(iterator, directory)
-        return
-    _warn_of_changes(iterator, directory / f"pipeline_{host}")
     path = directory / f"process_{host}"
+    if isinstance(iterator, ElasticIterator) and not path.exists():
+        _restore_elastic(iterator, directory, _other_hosts(directory))
+        return
+    if _lanes.lane_numbers(iterator) is not None and not path.exists():
+        _restore_lanes(iterator, directory, _other_hosts(directory))
+        return
+    _warn_of_changes(iterator, directory, [host])
     # A DataLoader's iterator takes the JSON itself.
     iterator.set_state(_read_json(path) if isinstance(iterator, DatasetIterator) else _read(path))
 
@@ -95,16 +99,30 @@ def _read_json(path: Any) -> Any:
         raise ValueError(f"File {path} is not JSON: {error}") from error
 
 
-def _restore_resized(iterator: ElasticIterator, directory: Any) -> None:
-    """From the files of another number of processes."""
+def _other_hosts(directory: Any) -> list[str]:
+    """How the names end in a checkpoint of another number of processes."""
     hosts = [path.name.removeprefix("process_") for path in directory.glob("process_*-of-*.json")]
     count = _this_host().split("-of-")[1]
     if not hosts or any(host.endswith(f"-of-{count}") for host in hosts):
         raise ValueError(f"File {directory / f'process_{_this_host()}'} does not exist.")
+    return sorted(hosts)
+
+
+def _restore_lanes(iterator: Any, directory: Any, hosts: list[str]) -> None:
+    states = [_read_json(directory / f"process_{host}") for host in hosts]
+    try:
+        state = _lanes.own_state(iterator, states)
+    except ValueError as error:
+        raise ValueError(f"Cannot resume from {directory} on these hosts: {error}") from error
+    _warn_of_changes(iterator, directory, hosts, _lanes.lane_numbers(iterator))
+    iterator.set_state(state)
+
+
+def _restore_elastic(iterator: ElasticIterator, directory: Any, hosts: list[str]) -> None:
     # Each host describes the whole dataset.
-    _warn_of_changes(iterator, directory / f"pipeline_{min(hosts)}")
+    _warn_of_changes(iterator, directory, hosts[:1])
     if not _has_shard_states(iterator):
-        iterator.set_state(_read_json(directory / f"process_{min(hosts)}"))
+        iterator.set_state(_read_json(directory / f"process_{hosts[0]}"))
         return
     shard, states = iterator.shard_options, {}
     for path in directory.glob("shard_state_*.json"):
@@ -114,18 +132,22 @@ def _restore_resized(iterator: ElasticIterator, directory: Any) -> None:
     iterator.set_shard_states(states)
 
 
-def _warn_of_changes(iterator: Any, path: Any) -> None:
-    if not path.exists():
+def _warn_of_changes(
+    iterator: Any, directory: Any, hosts: list[str], lanes: range | None = None
+) -> None:
+    paths = [directory / f"pipeline_{host}" for host in hosts]
+    if not all(path.exists() for path in paths):
         return
     try:
-        changes = _description.changes(path.read_text(), iterator)
+        changes = _description.changes([path.read_text() for path in paths], iterator, lanes)
     except ValueError as error:
-        message = f"The pipeline is not compared with {path}, which is damaged: {error}"
+        damaged = paths[0] if len(paths) == 1 else f"a description in {directory}"
+        message = f"The pipeline is not compared with {damaged}, which is damaged: {error}"
     else:
         if not changes:
             return
         message = (
-            f"The pipeline is not the one that was saved in {path.parent}: {'; '.join(changes)}. "
+            f"The pipeline is not the one that was saved in {directory}: {'; '.join(changes)}. "
             "Going on from its state may repeat or skip records."
         )
     warnings.warn(message, stacklevel=2)
