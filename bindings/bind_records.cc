@@ -25,14 +25,16 @@ using ShardRow = std::tuple<nb::bytes, nb::bytes, int64_t, Count, Count>;
 
 FilePath path_of(const nb::bytes& name) { return {std::string(text_of(name))}; }
 
-Records open_records(RecordFormat format, const std::vector<ShardRow>& rows) {
+Records open_records(RecordFormat format, const std::vector<ShardRow>& rows, bool skip_blank_lines,
+                     std::optional<std::vector<std::string>> columns) {
   std::vector<Shard> shards;
   shards.reserve(rows.size());
   for (const auto& [name, absolute, skip, take, total] : rows) {
     shards.push_back(
         {{std::string(text_of(name)), std::string(text_of(absolute))}, skip, take, total});
   }
-  return {std::make_shared<RecordSet>(format, std::move(shards))};
+  return {std::make_shared<RecordSet>(format, std::move(shards),
+                                      TextOptions{skip_blank_lines, std::move(columns)})};
 }
 
 nb::object read_records(const Records& records, const Positions& positions) {
@@ -122,7 +124,9 @@ void bind_writers(nb::module_& module) {
 void bind_records(nb::module_& module) {
   nb::enum_<RecordFormat>(module, "RecordFormat")
       .value("ARRAY_RECORD", RecordFormat::kArrayRecord)
-      .value("TFRECORD", RecordFormat::kTfRecord);
+      .value("TFRECORD", RecordFormat::kTfRecord)
+      .value("TEXT_LINES", RecordFormat::kTextLines)
+      .value("JSON_LINES", RecordFormat::kJsonLines);
   nb::class_<Records>(module, "Records")
       .def("__len__", [](const Records& self) { return self.pointer->size(); })
       .def("read", read_records)
@@ -138,7 +142,8 @@ void bind_records(nb::module_& module) {
             dynamic_cast<const ArrayRecordFile&>(self.pointer->file(0)).writer_options();
         return options ? make_message(*options) : nb::none();
       });
-  module.def("open_records", open_records);
+  module.def("open_records", open_records, "format"_a, "shards"_a, "skip_blank_lines"_a = false,
+             "columns"_a = nb::none());
   module.def("check_reader_options",
              [](const std::string& options) { check_reader_options(options); });
   bind_writers(module);

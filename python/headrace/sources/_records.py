@@ -4,24 +4,28 @@ import hashlib
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import Any, ClassVar, Generic, Self, SupportsIndex, TypeVar
 
 from headrace import _native
 from headrace._errors import RecordIndexError
 from headrace.sources._paths import Paths, find_shards, name_and_location
 
+T_co = TypeVar("T_co", covariant=True)
 
-class RecordDataSource:
+
+class RecordDataSource(Generic[T_co]):
     _FORMAT: ClassVar[_native.RecordFormat]
     _REPR_NAME: ClassVar[str]
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, **options: Any) -> None:
+        self._options = options
         shards = find_shards(paths)
         self._paths = [shard.name for shard in shards]
         located = [name_and_location(shard.name) for shard in shards]
         self._records = _native.open_records(
             self._FORMAT,
             [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)],
+            **options,
         )
         self._shards = [
             (*names, shard.skip, *counts)
@@ -36,14 +40,14 @@ class RecordDataSource:
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, record_key: SupportsIndex) -> bytes:
+    def __getitem__(self, record_key: SupportsIndex) -> T_co:
         return self._read([record_key])[0]
 
-    def __getitems__(self, record_keys: Sequence[SupportsIndex]) -> list[bytes]:
+    def __getitems__(self, record_keys: Sequence[SupportsIndex]) -> list[T_co]:
         """The records in the order asked for, read together."""
         return self._read(record_keys)
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[T_co]:
         return (self[index] for index in range(len(self)))
 
     def __enter__(self) -> Self:
@@ -51,21 +55,25 @@ class RecordDataSource:
 
     def __exit__(self, *exception: object) -> None:
         """Lets go of the files, which open again on demand."""
-        self._records = _native.open_records(self._FORMAT, self._shards)
+        self._open_on_demand()
 
     def __repr__(self) -> str:
         # Grain's checkpoints hold this text.
         digest = hashlib.sha1(os.fsencode("".join(self._paths)), usedforsecurity=False)
-        return f"{self._REPR_NAME}(hash_of_paths={digest.hexdigest()})"
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        return f"{self._REPR_NAME}(hash_of_paths={digest.hexdigest()}{options})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_records"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._records = _native.open_records(self._FORMAT, self._shards)
+        self._open_on_demand()
 
-    def _read(self, keys: Sequence[SupportsIndex]) -> list[bytes]:
+    def _open_on_demand(self) -> None:
+        self._records = _native.open_records(self._FORMAT, self._shards, **self._options)
+
+    def _read(self, keys: Sequence[SupportsIndex]) -> list[T_co]:
         indices = list(map(operator.index, keys))
         length = len(self._records)
         for extreme in (min(indices), max(indices)) if indices else ():
@@ -79,7 +87,7 @@ class RecordDataSource:
         return all(getattr(type(self), m) is getattr(RecordDataSource, m) for m in methods)
 
 
-class ArrayRecordDataSource(RecordDataSource):
+class ArrayRecordDataSource(RecordDataSource[bytes]):
     """The records of ArrayRecord files, as bytes.
 
     Args:
@@ -97,7 +105,7 @@ class ArrayRecordDataSource(RecordDataSource):
         super().__init__(paths)
 
 
-class TFRecordDataSource(RecordDataSource):
+class TFRecordDataSource(RecordDataSource[bytes]):
     """The records of plain, gzip or zlib TFRecord files, as bytes, with random access.
 
     A file is indexed when it is first opened, and the index kept in the cache folder. A compressed
@@ -109,3 +117,6 @@ class TFRecordDataSource(RecordDataSource):
 
     _FORMAT = _native.RecordFormat.TFRECORD
     _REPR_NAME = "TFRecordDataSource"
+
+    def __init__(self, paths: Paths) -> None:
+        super().__init__(paths)

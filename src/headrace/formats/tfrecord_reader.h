@@ -1,11 +1,12 @@
 #pragma once
 
-#include "headrace/formats/record_file.h"
-#include "headrace/formats/tfrecord_cache.h"
+#include "headrace/formats/index_cache.h"
 
 namespace headrace {
 
+IndexCache tfrecord_cache();
+
 // Opens a plain, gzip or zlib TFRecord file for random access, indexing it unless `cache` has.
-RecordFilePtr open_tfrecord(FilePtr file, tfrecord::IndexCache cache = {});
+RecordFilePtr open_tfrecord(FilePtr file, IndexCache cache = tfrecord_cache());
 
 }  // namespace headrace

@@ -10,17 +10,37 @@
 #include "headrace/base/fork.h"
 #include "headrace/base/host.h"
 #include "headrace/formats/array_record_reader.h"
+#include "headrace/formats/line_file.h"
 #include "headrace/formats/tfrecord_reader.h"
 #include "headrace/io/local_file.h"
 
 namespace headrace {
 namespace {
 
-std::function<RecordFilePtr(FilePtr)> opener(RecordFormat format) {
-  if (format == RecordFormat::kTfRecord) {
-    return [cache = tfrecord::IndexCache()](FilePtr file) {
-      return open_tfrecord(std::move(file), cache);
+bool holds_lines(RecordFormat format) {
+  return format == RecordFormat::kTextLines || format == RecordFormat::kJsonLines;
+}
+
+// The `record` of a DataError is the line's index.
+void check_lines(std::span<const std::string_view> lines) {
+  for (size_t row = 0; row < lines.size(); ++row) {
+    try {
+      check_utf8(lines[row]);
+    } catch (const DataError& error) {
+      throw error.located("", static_cast<int64_t>(row));
+    }
+  }
+}
+
+std::function<RecordFilePtr(FilePtr)> opener(RecordFormat format, bool skip_blank_lines) {
+  if (holds_lines(format)) {
+    return [skip_blank_lines, cache = line_cache()](FilePtr file) {
+      return std::make_shared<LineFile>(std::move(file), skip_blank_lines, cache);
     };
+  }
+  if (format == RecordFormat::kTfRecord) {
+    return
+        [cache = tfrecord_cache()](FilePtr file) { return open_tfrecord(std::move(file), cache); };
   }
   return [limits = Limits()](FilePtr file) {
     return std::make_shared<ArrayRecordFile>(std::move(file), limits);
@@ -80,11 +100,13 @@ struct RecordSet::ReadPlan {
   size_t bytes = 0;
 };
 
-RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards)
-    : open_(opener(format)),
+RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions text)
+    : format_(format),
+      open_(opener(format, text.skip_blank_lines || format == RecordFormat::kJsonLines)),
       shards_(std::move(shards)),
       files_(shards_.size()),
       opened_(shards_.size()) {
+  if (format == RecordFormat::kJsonLines) json_.emplace(std::move(text.columns));
   const auto count_records = [this](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       Shard& shard = shards_[i];
@@ -156,6 +178,21 @@ RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
 
 ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
   const HostReleased released;
+  ColumnPtr records = read_stored(positions, workspace);
+  if (!holds_lines(format_)) return records;
+  const std::span lines(expect_array(*records).strings(0).data(), records->rows);
+  try {
+    if (json_) return json_->parse(lines, workspace);
+    check_lines(lines);
+    return records;
+  } catch (const DataError& error) {
+    const Position position = positions[error.record().value_or(0)];
+    const RecordFile& source = file(shard_of(split_epoch(position, size()).offset));
+    throw dynamic_cast<const LineFile&>(source).error_in(origin(position).record, error.cause());
+  }
+}
+
+ColumnPtr RecordSet::read_stored(PositionSpan positions, Workspace& workspace) const {
   const size_t count = positions.size();
   const ReadPlan plan = plan_reads(positions);
   const RecordNumbers numbers = plan.numbers;
@@ -167,7 +204,8 @@ ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
       run.file->will_read(numbers.subspan(run.begin, run.end - run.begin));
   }
 
-  ArrayBuilder output(DType::kBytes, Form::kScalar, RowShapes(count, {}), workspace);
+  ArrayBuilder output(holds_lines(format_) ? DType::kStr : DType::kBytes, Form::kScalar,
+                      RowShapes(count, {}), workspace);
   std::vector<std::string_view> sorted(count);
   std::mutex owners_mutex;
   workspace.parallel_for(count, plan.bytes, [&](size_t begin, size_t end) {

@@ -6,13 +6,19 @@
 #include <vector>
 
 #include "headrace/data/block.h"
+#include "headrace/formats/json_lines.h"
 #include "headrace/formats/record_file.h"
 #include "headrace/io/file.h"
 #include "headrace/order/position.h"
 
 namespace headrace {
 
-enum class RecordFormat { kArrayRecord, kTfRecord };
+enum class RecordFormat { kArrayRecord, kTfRecord, kTextLines, kJsonLines };
+
+struct TextOptions {
+  bool skip_blank_lines = false;  // JSON Lines always does.
+  JsonLineParser::Keys columns = std::nullopt;
+};
 
 // Some or all of a file's records.
 struct Shard {
@@ -28,14 +34,15 @@ struct Shard {
 class RecordSet {
  public:
   // Opens, in parallel, the shards whose size it has to find out.
-  RecordSet(RecordFormat format, std::vector<Shard> shards);
+  RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions text = {});
 
   int64_t size() const { return firsts_.back(); }
 
   // With `take` filled in, and `total` where it is known.
   const std::vector<Shard>& shards() const { return shards_; }
 
-  // The records as a column of bytes. Positions wrap around. The reads are sorted and merged.
+  // The records as a column of bytes; lines as str, and JSON Lines as dicts. Positions wrap around.
+  // The reads are sorted and merged.
   ColumnPtr read(PositionSpan positions, Workspace& workspace) const;
 
   Origin origin(Position position) const;
@@ -48,7 +55,10 @@ class RecordSet {
 
   size_t shard_of(int64_t record) const;
   ReadPlan plan_reads(PositionSpan positions) const;
+  ColumnPtr read_stored(PositionSpan positions, Workspace& workspace) const;
 
+  RecordFormat format_;
+  std::optional<JsonLineParser> json_;
   std::function<RecordFilePtr(FilePtr)> open_;
   std::vector<Shard> shards_;
   std::vector<int64_t> firsts_;

@@ -1,0 +1,53 @@
+"""Sources over the lines of text files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace import _native
+from headrace.sources._paths import Paths
+from headrace.sources._records import RecordDataSource
+
+
+class TextLineDataSource(RecordDataSource[str]):
+    """The lines of plain, gzip or zstd text files, without their ends, with random access.
+
+    A file is indexed when it is first opened, and the index kept in the cache folder. A compressed
+    file cannot seek, so it is decompressed into that folder, once.
+
+    Args:
+        paths: As for `ArrayRecordDataSource`.
+        skip_blank_lines: Whether to leave out the lines that hold nothing but spaces and tabs.
+    """
+
+    _FORMAT = _native.RecordFormat.TEXT_LINES
+    _REPR_NAME = "TextLineDataSource"
+
+    def __init__(self, paths: Paths, *, skip_blank_lines: bool = False) -> None:
+        super().__init__(paths, **({"skip_blank_lines": True} if skip_blank_lines else {}))
+
+
+class JsonlDataSource(RecordDataSource[dict[str, Any]]):
+    """The objects in JSON Lines files, which are read as by `TextLineDataSource`.
+
+    Values are those of `json.loads`, but a key's flat list of numbers or booleans is a NumPy array.
+    Blank lines are no records.
+
+    Args:
+        paths: As for `ArrayRecordDataSource`.
+        columns: The keys to parse, which each line must have. None gives all of a line's keys.
+    """
+
+    _FORMAT = _native.RecordFormat.JSON_LINES
+    _REPR_NAME = "JsonlDataSource"
+
+    def __init__(self, paths: Paths, columns: Sequence[str] | None = None) -> None:
+        super().__init__(paths, **({} if columns is None else {"columns": _column_names(columns)}))
+
+
+def _column_names(columns: Sequence[str]) -> list[str]:
+    names = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"`columns` must be a list of keys or None, not {columns!r}")
+    if not names:
+        raise ValueError("`columns` is empty; None gives every key")
+    return [str(name) for name in names]
