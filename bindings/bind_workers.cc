@@ -40,15 +40,20 @@ nb::object map_shared(int descriptor, size_t size) {
   return array;
 }
 
+nb::object aligned_bytes(size_t size) {
+  const auto buffer = std::make_shared<Buffer>(std::max<size_t>(size, 1));
+  const auto length = static_cast<int64_t>(size);
+  return lend_array(DType::kUInt8, {&length, 1}, buffer->data(), buffer);
+}
+
 nb::object aligned_copy(nb::handle view) {
   if (!PyMemoryView_Check(view.ptr())) fail(ErrorKind::kType, "expected a memoryview");
   const Py_buffer& source = *PyMemoryView_GET_BUFFER(view.ptr());
   if (PyBuffer_IsContiguous(&source, 'C') == 0) fail(ErrorKind::kValue, "expected no strides");
-  const int64_t length = source.len;
-  const auto size = static_cast<size_t>(length);
-  const auto buffer = std::make_shared<Buffer>(std::max<size_t>(size, 1));
-  copy_bytes(buffer->data(), {static_cast<const char*>(source.buf), size});
-  return lend_array(DType::kUInt8, {&length, 1}, buffer->data(), buffer);
+  const auto size = static_cast<size_t>(source.len);
+  nb::object copy = aligned_bytes(size);
+  copy_bytes(PyArray_BYTES(as_array(copy)), {static_cast<const char*>(source.buf), size});
+  return copy;
 }
 
 // Needs no GIL, so it works while a function is stuck. PR_SET_PDEATHSIG would fire as soon as the
@@ -95,6 +100,7 @@ void bind_workers(nb::module_& module) {
     return descriptor;
   });
   module.def("map_shared", map_shared);
+  module.def("aligned_bytes", aligned_bytes);
   module.def("aligned_copy", aligned_copy);
   module.def("die_with_parent", die_with_parent);
   module.def("limits_of", [](const Resources& resources) {
