@@ -2,6 +2,7 @@
 #include "bindings/objects.h"
 #include "headrace/plan/node.h"
 #include "headrace/stages/interleave.h"
+#include "headrace/stages/lanes.h"
 #include "headrace/stages/mix_stream.h"
 
 namespace headrace::python {
@@ -73,6 +74,9 @@ void bind_merging(nb::module_& module) {
       "parents"_a, "shares"_a, "names"_a.none(), "survives_errors"_a);
   module.def("interleave", [](const nb::list& inputs) {
     return handle_of(make_interleave(take_streams(inputs)));
+  });
+  module.def("lanes", [](const nb::list& lanes, int64_t host, int64_t hosts) {
+    return handle_of(make_lanes_stream(take_streams(lanes), host, hosts));
   });
   module.def("lazy_interleave",
              [](nb::handle open, int64_t count, size_t cycle_length, size_t opened_ahead) {

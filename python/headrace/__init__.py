@@ -21,6 +21,7 @@ from headrace._config import config
 from headrace._dataset import IterDataset, MapDataset
 from headrace._errors import DataError
 from headrace._iterator import DatasetIterator
+from headrace._lanes import lanes
 from headrace._loader import DataLoader, DataLoaderIterator, load
 from headrace._options import MultiprocessingOptions, ReadOptions
 from headrace._record import Record, RecordMetadata
@@ -44,6 +45,7 @@ __all__ = [
     "constants",
     "experimental",
     "install_as_grain",
+    "lanes",
     "load",
     "multiprocessing",
     "ops",

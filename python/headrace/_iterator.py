@@ -28,8 +28,10 @@ class DatasetIterator(Iterator[T], abc.ABC):
 
     @property
     def _parent(self) -> DatasetIterator[Any]:
-        (parent,) = self._parents
-        return parent
+        if len(self._parents) != 1:
+            # So that `hasattr` works, which MaxText calls when it closes an iterator.
+            raise AttributeError(f"the iterator has {len(self._parents)} parents, not one")
+        return self._parents[0]
 
     def __iter__(self) -> DatasetIterator[T]:
         return self
@@ -111,7 +113,11 @@ class EngineIterator(DatasetIterator[T]):
     def get_state(self) -> dict[str, Any]:
         return self._engine.state()
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
+        if isinstance(state, list | tuple):
+            from headrace._lanes import own_state
+
+            state = own_state(self, state)
         self._engine.restore(state)
 
     def start_prefetch(self) -> None:
