@@ -4,8 +4,10 @@
 #include <array>
 #include <unordered_map>
 
+#include "bindings/collate.h"
 #include "bindings/numpy.h"
 #include "headrace/base/bytes.h"
+#include "headrace/data/json_column.h"
 
 namespace headrace::python {
 namespace {
@@ -139,6 +141,21 @@ nb::object export_array(const ArrayColumn& array, size_t row) {
   return copy;
 }
 
+nb::object export_json(std::span<const std::string_view> texts, ShapeView batches) {
+  if (batches.empty()) {
+    if (texts[0] == "null") return nb::none();
+    static PyObject* loads = nullptr;  // An initialiser's lock would be held across an import.
+    if (loads == nullptr) loads = imported("json", "loads").release().ptr();
+    return call(loads, {make_string(DType::kStr, texts[0]).ptr()});
+  }
+  const size_t each = item_count(batches.subspan(1));
+  nb::list members;
+  for (size_t first = 0; first < texts.size(); first += each)
+    members.append(export_json(texts.subspan(first, each), batches.subspan(1)));
+  Workspace workspace;
+  return stack_objects(items_of(members), workspace);
+}
+
 }  // namespace
 
 size_t estimate_bytes(nb::handle object) { return estimate(object.ptr(), 1024); }
@@ -164,6 +181,10 @@ nb::object export_row(const Column& column, size_t row) {
   if (const auto* array = column.as<ArrayColumn>()) return export_array(*array, row);
   if (const auto* mixed = column.as<MixedColumn>()) {
     return export_row(*mixed->entries[row].column, mixed->entries[row].begin);
+  }
+  if (const auto* json = column.as<JsonColumn>()) {
+    const ArrayColumn& texts = expect_array(*json->texts);
+    return export_json(texts.strings(row), texts.shapes[row]);
   }
   nb::object dict = checked(PyDict_New());
   for (const DictColumn::Field& field : column.as<DictColumn>()->fields) {

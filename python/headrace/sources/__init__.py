@@ -3,11 +3,14 @@
 from headrace._in_memory_sources import RangeDataSource, SharedMemoryDataSource
 from headrace.sources._protocol import RandomAccessDataSource
 from headrace.sources._records import ArrayRecordDataSource, TFRecordDataSource
+from headrace.sources._text import JsonlDataSource, TextLineDataSource
 
 __all__ = [
     "ArrayRecordDataSource",
+    "JsonlDataSource",
     "RandomAccessDataSource",
     "RangeDataSource",
     "SharedMemoryDataSource",
     "TFRecordDataSource",
+    "TextLineDataSource",
 ]

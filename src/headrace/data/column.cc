@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "headrace/base/bytes.h"
+#include "headrace/data/json_column.h"
 
 namespace headrace {
 namespace {
@@ -34,6 +35,8 @@ size_t count_bytes(const Column& column, size_t begin, size_t count, bool foreig
     }
   } else if (const auto* foreign = column.as<ForeignColumn>()) {
     bytes = foreign->estimated_bytes / column.rows * count;
+  } else if (const auto* json = column.as<JsonColumn>()) {
+    bytes = count_bytes(*json->texts, begin, count, foreign_only);
   } else {
     for (const RowRange& entry :
          std::span(column.as<MixedColumn>()->entries).subspan(begin, count)) {
@@ -93,6 +96,8 @@ std::string describe(const Column& column) {
     for (const auto& field : dict->fields) keys += (keys.empty() ? "" : ", ") + quote(field.key);
     return keys.empty() ? "an empty dict" : "a dict with the keys " + keys;
   }
+  if (const auto* json = column.as<JsonColumn>())
+    return "the JSON value " + quote(expect_array(*json->texts).strings(0)[0]);
   return column.kind == Column::Kind::kForeign ? "an object of another type"
                                                : "values of several types";
 }

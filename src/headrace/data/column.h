@@ -19,7 +19,7 @@ using ColumnPtr = std::shared_ptr<const Column>;
 // One value for each of some elements: a row each, and at least one. A column is filled in, then
 // shared as const; it keeps alive all the memory that it points to.
 struct Column {
-  enum class Kind : uint8_t { kArray, kDict, kForeign, kMixed };
+  enum class Kind : uint8_t { kArray, kDict, kForeign, kMixed, kJson };
 
   // Null if the column is of another kind.
   template <class T>

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "headrace/data/json_column.h"
+
 namespace headrace {
 namespace {
 
@@ -15,6 +17,8 @@ bool same_layout(const Column& left, const Column& right) {
     return one->dtype == other->dtype && one->form == other->form &&
            one->shapes.rank() == other->shapes.rank() && !one->original == !other->original;
   }
+  if (const auto* one = left.as<JsonColumn>())
+    return same_layout(*one->texts, *right.as<JsonColumn>()->texts);
   if (const auto* one = left.as<DictColumn>()) {
     const auto& others = right.as<DictColumn>()->fields;
     return std::equal(one->fields.begin(), one->fields.end(), others.begin(), others.end(),
@@ -122,6 +126,10 @@ ColumnPtr gather(Ranges ranges) {
     return mixed;
   }
   if (first.kind == Column::Kind::kArray) return gather_arrays(ranges, rows);
+  if (first.as<JsonColumn>() != nullptr) {
+    return std::make_shared<JsonColumn>(
+        gather_part(ranges, [](const Column& from) { return from.as<JsonColumn>()->texts; }));
+  }
   return first.kind == Column::Kind::kDict ? gather_dicts(ranges, rows)
                                            : gather_foreign(ranges, rows);
 }

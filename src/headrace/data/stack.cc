@@ -5,6 +5,7 @@
 #include "headrace/base/bytes.h"
 #include "headrace/data/convert.h"
 #include "headrace/data/gather.h"
+#include "headrace/data/json_column.h"
 
 namespace headrace {
 namespace {
@@ -66,6 +67,7 @@ bool holds_foreign(const Column& column) {
 ColumnPtr harmonized(const RowRange& entry, DType dtype, Workspace& workspace) {
   ColumnPtr row = slice(entry.column, entry.begin, 1);
   if (const auto* dict = row->as<DictColumn>()) return with_sorted_keys(*dict);
+  if (row->as<JsonColumn>() != nullptr) return row;
   const ArrayColumn& array = *row->as<ArrayColumn>();
   if (is_string(array.dtype)) return row;
   ArrayBuilder converted(dtype, Form::kArray, array.shapes, workspace);
@@ -116,6 +118,8 @@ ColumnPtr stack(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace,
       field.values = stack(field.values, sizes, workspace, foreign);
     return batches;
   }
+  if (const auto* json = column->as<JsonColumn>())
+    return std::make_shared<JsonColumn>(stack_arrays(json->texts, sizes, workspace));
   const auto* mixed = column->as<MixedColumn>();
   const auto entry_holds_foreign = [](const RowRange& entry) {
     return holds_foreign(*entry.column);
