@@ -28,6 +28,12 @@ class RecordIndexError(IndexError, ValueError):
     """A sequence raises the first of these, and array_record the second."""
 
 
+class Stalled(TimeoutError):
+    """A wait was given up. Like Ctrl-C, this uses up no element."""
+
+    _is_interruption = True
+
+
 @functools.cache
 def _also_runtime_error(base: type) -> type[OSError]:
     def reduce(error: OSError) -> tuple[Any, ...]:
