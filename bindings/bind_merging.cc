@@ -1,3 +1,5 @@
+#include <nanobind/stl/pair.h>
+
 #include "bindings/handles.h"
 #include "bindings/objects.h"
 #include "headrace/plan/node.h"
@@ -66,12 +68,15 @@ void bind_merging(nb::module_& module) {
   });
   module.def(
       "mix_streams",
-      [](const nb::list& parents, std::vector<int64_t> shares,
+      [](const nb::list& parents, const Phases& phases,
          std::optional<std::vector<std::string>> names, bool survives_errors) {
-        return handle_of(make_mix_stream(take_streams(parents), std::move(shares), std::move(names),
-                                         survives_errors));
+        return handle_of(
+            make_mix_stream(take_streams(parents), phases, std::move(names), survives_errors));
       },
-      "parents"_a, "shares"_a, "names"_a.none(), "survives_errors"_a);
+      "parents"_a, "phases"_a, "names"_a.none(), "survives_errors"_a);
+  module.def("mixture_draws", [](const Phases& phases, Position begin, Position end) {
+    return PhasedMixture(phases).draws(begin, end);
+  });
   module.def("interleave", [](const nb::list& inputs) {
     return handle_of(make_interleave(take_streams(inputs)));
   });

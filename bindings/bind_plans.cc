@@ -64,8 +64,8 @@ void bind_sources(nb::module_& module) {
 }
 
 void bind_selections(nb::module_& module) {
-  module.def("mix", [](const Plans& parents, std::vector<int64_t> shares) {
-    return Plan{index_node(make_mix(std::move(shares)), pointers_of(parents))};
+  module.def("mix", [](const Plans& parents, const std::vector<int64_t>& shares) {
+    return Plan{index_node(make_mix(shares), pointers_of(parents))};
   });
   module.def("concatenate", [](const Plans& parents, const std::vector<Position>& lengths) {
     return Plan{index_node(make_concatenate(lengths), pointers_of(parents))};

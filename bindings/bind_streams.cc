@@ -52,6 +52,15 @@ void bind_outline(nb::module_& module) {
       .def_prop_ro("skips", [=](const OutlineHandle& self) { return meter(self).skips.load(); })
       .def_prop_ro("cpu_nanoseconds",
                    [=](const OutlineHandle& self) { return meter(self).cpu_time.load(); })
+      .def_prop_ro(
+          "tallies",
+          [=](const OutlineHandle& self) {
+            nb::list tallies;
+            for (const auto& [quantity, subject, amount] : meter(self).tallies()) {
+              tallies.append(nb::make_tuple(make_message(quantity), make_message(subject), amount));
+            }
+            return tallies;
+          })
       .def_prop_ro("parents", [](const OutlineHandle& self) {
         std::vector<OutlineHandle> parents;
         for (const OutlinePtr& parent : self.pointer->parents) parents.push_back({parent});

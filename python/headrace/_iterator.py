@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import operator
+import sys
 from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -64,6 +65,18 @@ class DatasetIterator(Iterator[T], abc.ABC):
 
         return _storage.load_later(self, directory)
 
+    def skip(self, count: int) -> int:
+        """Goes past `count` elements, as that many calls of `next` would.
+
+        Where the pipeline allows, they are never made. Returns how many there were, which is fewer
+        only at the end of the data. No other thread may use the iterator meanwhile.
+        """
+        from headrace import _skip
+
+        if operator.index(count) < 0:
+            raise ValueError(f"Cannot skip {count} elements; `set_state` goes back.")
+        return _skip.skip(self, min(operator.index(count), sys.maxsize))
+
     def start_prefetch(self) -> None:
         """Begins reading ahead now, rather than at the first `next`."""
         for parent in self._parents:
@@ -78,7 +91,7 @@ class DatasetIterator(Iterator[T], abc.ABC):
                     parent.close()
 
     def stats(self) -> _report.Stats:
-        """Each stage's elements, bytes, CPU time and skips, and how long the consumer waited."""
+        """What each stage has done, and how long the consumer waited."""
         engines = _nearest_engines(self)
         here = _report.stats(outlines_of(self), sum(e.waited_nanoseconds for e in engines))
         elsewhere = [stage for pool in pools_of(self) for stage in pool._stages_in_workers()]

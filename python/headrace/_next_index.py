@@ -15,7 +15,7 @@ from headrace._workers._distribute import DistributedIterDataset
 State = dict[str, Any]
 
 _COUNTERS = {"random_map": "index_for_rng", "map_with_index": "counter"}
-_SEATS = "iterators_in_use_states"
+SEATS = "iterators_in_use_states"
 
 
 def get_next_index(ds_iter: DatasetIterator[Any]) -> int:
@@ -45,14 +45,14 @@ def _own_method(iterator: Any, name: str) -> Any:
     return getattr(iterator, name)
 
 
-def _counter_of(ds: Any) -> str | None:
+def counter_of(ds: Any) -> str | None:
     """The key under which a stage that gives one element for each counts them."""
     if isinstance(ds, Stepping) and ds._step is not None:
         return _COUNTERS.get(ds._step.method)
     return "count_elements_read" if isinstance(ds, _streams.LimitIterDataset) else None
 
 
-def _is_transparent(ds: Any) -> bool:
+def is_transparent(ds: Any) -> bool:
     if isinstance(ds, Stepping):
         return ds._step is None or ds._step.method == "map"
     passing = (_streams.ThreadPrefetchIterDataset, _streams.WithOptionsIterDataset)
@@ -79,13 +79,13 @@ class _Walk:
             return get_next_index(self._users_iterator(ds, state))
         if isinstance(ds, MapDataset | PrefetchIterDataset):
             return int(state["next_index"])
-        if (counter := _counter_of(ds)) is not None:
+        if (counter := counter_of(ds)) is not None:
             return int(state[counter])
         if isinstance(ds, BatchIterDataset):
             return -(-self.index(ds._parent, state) // ds._size)
-        if _is_transparent(ds):
+        if is_transparent(ds):
             return self.index(ds._parent, state)
-        return self.index(_only_input(ds), state[_SEATS][0])
+        return self.index(_only_input(ds), state[SEATS][0])
 
     def moved(self, ds: Any, state: State, index: int) -> State:
         if ds is None or ds._overrides_iter():
@@ -94,14 +94,14 @@ class _Walk:
             return iterator.get_state()
         if isinstance(ds, MapDataset | PrefetchIterDataset):
             return {"next_index": index}
-        if (counter := _counter_of(ds)) is not None:
+        if (counter := counter_of(ds)) is not None:
             return {"parent": self.moved(ds._parent, state["parent"], index), counter: index}
         if isinstance(ds, BatchIterDataset):
             return self.moved(ds._parent, state, index * ds._size)
-        if _is_transparent(ds):
+        if is_transparent(ds):
             return self.moved(ds._parent, state, index)
-        seat = self.moved(_only_input(ds), state[_SEATS][0], index)
-        return {**state, _SEATS: [seat], "exhausted": [0]}
+        seat = self.moved(_only_input(ds), state[SEATS][0], index)
+        return {**state, SEATS: [seat], "exhausted": [0]}
 
     def _users_iterator(self, ds: Any, state: State) -> DatasetIterator[Any]:
         """One that stands at `state`, and that no thread is reading."""

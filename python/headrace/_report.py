@@ -1,7 +1,7 @@
 """What `explain()` and `stats()` print."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headrace import _native
 
@@ -43,6 +43,8 @@ class StageStats:
         bytes: Their size; an estimate for Python's objects, and zero if it only reorders.
         cpu_seconds: Over all threads; sampled for quick Python functions.
         skips: The elements that it dropped.
+        counts: What only some stages count. A mixture has `"drawn"`, by source. A stage that packs
+            or pads has `"tokens"`, `"padding"` and perhaps `"truncated"`, by field.
     """
 
     name: str
@@ -50,6 +52,37 @@ class StageStats:
     bytes: int
     cpu_seconds: float
     skips: int
+    counts: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict, hash=False)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each source's fraction of a mixture's elements, by its name or else its number."""
+        drawn = self.counts.get("drawn", {})
+        total = max(1, sum(drawn.values()))
+        return {source: amount / total for source, amount in drawn.items()}
+
+    @property
+    def padding(self) -> dict[str, float]:
+        """The fraction of each field's positions that is padding."""
+        tokens = self.counts.get("tokens", {})
+        return {
+            field: amount / max(1, amount + tokens.get(field, 0))
+            for field, amount in self.counts.get("padding", {}).items()
+        }
+
+    def _remarks(self) -> list[str]:
+        fractions = {"drawn": self.shares, "padding": self.padding}
+        remarks: dict[str, list[str]] = {}
+        for quantity, amounts in self.counts.items():
+            for subject, amount in amounts.items():
+                remark = f"{amount:,} {quantity}"
+                if quantity in fractions:
+                    remark += f" ({100 * fractions[quantity][subject]:.3g}%)"
+                remarks.setdefault(subject, []).append(remark)
+        return [
+            f"{self.name}{f' [{subject}]' if subject else ''}: {', '.join(parts)}"
+            for subject, parts in remarks.items()
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,13 +103,27 @@ class Stats:
             (s.name, f"{s.elements:,}", f"{s.bytes:,}", f"{s.cpu_seconds:.3f} s", f"{s.skips:,}")
             for s in self.stages
         ]
-        return f"{_table(rows, '<>>>>')}\nThe consumer waited {self.wait_seconds:.3f} s."
+        remarks = [remark for stage in self.stages for remark in stage._remarks()]
+        waited = f"The consumer waited {self.wait_seconds:.3f} s."
+        return "\n".join([_table(rows, "<>>>>"), *remarks, waited])
+
+
+def grouped(tallies: Iterable[tuple[str, str, int]]) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {}
+    for quantity, subject, amount in tallies:
+        counts.setdefault(quantity, {})[subject] = amount
+    return counts
 
 
 def stats(outlines: Sequence[_native.Outline], waited_nanoseconds: int) -> Stats:
     stages = tuple(
         StageStats(
-            stage.name, stage.elements, stage.bytes, stage.cpu_nanoseconds / 1e9, stage.skips
+            stage.name,
+            stage.elements,
+            stage.bytes,
+            stage.cpu_nanoseconds / 1e9,
+            stage.skips,
+            grouped(stage.tallies),
         )
         for outline in outlines
         for _, stage in _first_to_last(outline)

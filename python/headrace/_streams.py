@@ -22,6 +22,7 @@ from headrace._steps import name_of
 from headrace.transforms import FlatMap
 
 T = TypeVar("T")
+Weights = Sequence[float] | Mapping[str, float]
 
 
 def _capped(count: int) -> int:
@@ -141,20 +142,37 @@ class MixedIterDataset(BuiltInIterDataset[T]):
     def __init__(
         self,
         parents: Sequence[IterDataset[T]] | Mapping[str, IterDataset[T]],
-        weights: Sequence[float] | Mapping[str, float] | None,
+        weights: Weights | None,
+        changes: Mapping[int, Weights] | None = None,
     ) -> None:
         self._names = None
         if isinstance(parents, Mapping):
             self._names = list(parents) if hasattr(parents, "move_to_end") else sorted(parents)
             parents = [parents[name] for name in self._names]
+        super().__init__(parents)
+        later = {
+            _capped(positive("A position in `changes`", at)): each
+            for at, each in (changes or {}).items()
+        }
+        self._phases = [
+            (start, self._shares_of(each, may_rest=bool(later)))
+            for start, each in [(0, weights), *sorted(later.items())]
+        ]
+
+    def _shares_of(self, weights: Weights | None, may_rest: bool) -> list[int]:
+        """With `may_rest`, a dataset's weight may be zero, or left out of a dict."""
         if isinstance(weights, Mapping):
-            if self._names is None or set(weights) != set(self._names):
+            names = set(self._names or ())
+            if not (set(weights) <= names if may_rest else set(weights) == names) or not names:
                 raise ValueError(
                     f"The weights {list(weights)} do not name the datasets {self._names}."
                 )
-            weights = [weights[name] for name in self._names]
-        super().__init__(parents)
-        self._shares = shares_of(weights, len(self._parents))
+            weights = [weights.get(name, 0) for name in self._names or ()]
+        if may_rest and weights is not None and len(weights) == len(self._parents) and any(weights):
+            drawn = [weight for weight in weights if weight != 0]
+            shares = iter(shares_of(drawn, len(drawn)))
+            return [next(shares) if weight != 0 else 0 for weight in weights]
+        return shares_of(weights, len(self._parents))
 
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
         slice_parents(self, sl, sequential_slice)
@@ -163,7 +181,7 @@ class MixedIterDataset(BuiltInIterDataset[T]):
         demand = demand.but(unit=1, history=demand.history or self._names is not None)
         streams = [lowering.ahead(lowering.stream(p, demand)) for p in self._parents]
         names = None if self._names is None else list(map(str, self._names))
-        return _native.mix_streams(streams, self._shares, names, demand.survives_errors)
+        return _native.mix_streams(streams, self._phases, names, demand.survives_errors)
 
 
 class _Lease:

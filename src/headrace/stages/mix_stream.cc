@@ -1,6 +1,6 @@
 #include "headrace/stages/mix_stream.h"
 
-#include "headrace/order/mixture.h"
+#include <utility>
 
 namespace headrace {
 namespace {
@@ -38,22 +38,26 @@ struct MixTrail final : Trail {
 
 class MixStream final : public Stream {
  public:
-  MixStream(std::vector<StreamPtr> parents, std::vector<int64_t> shares, Names names,
-            bool survives_errors, const MeterPtr& meter)
+  MixStream(std::vector<StreamPtr> parents, const Phases& phases, Names names, bool survives_errors,
+            const MeterPtr& meter)
       : Stream(parents, meter),
-        mixture_(std::move(shares)),
+        mixture_(phases),
         names_(std::move(names)),
         survives_errors_(survives_errors),
-        meter_(meter) {
-    for (StreamPtr& parent : parents)
+        meter_(meter),
+        drawn_(parents.size()) {
+    for (StreamPtr& parent : parents) {
+      labels_.push_back(names_ ? (*names_)[inputs_.size()] : std::to_string(inputs_.size()));
+      meter_->tally("drawn", labels_.back(), 0);
       starts_.push_back(inputs_.emplace_back(std::move(parent)).checkpoint());
+    }
   }
 
   Parcel next(size_t wanted) override {
     const std::shared_ptr<MixTrail> trail = begin_trail();
     MergedBlock output(on_demand() ? wanted : SIZE_MAX);
     while (!stop_) {
-      const size_t chosen = mixture_.select(index_).dataset;
+      const size_t chosen = mixture_.dataset_at(index_);
       Cursor& input = inputs_[chosen];
       if (!output.wants_from(input)) break;
       ++index_;
@@ -63,10 +67,14 @@ class MixStream final : public Stream {
       trail->stops = stop_ = fails && !survives_errors_;
       // A restored window or packer may meet a failure again, so that must not cost it a turn.
       if (fails && survives_errors_) --index_;
+      if (!fails) ++drawn_[chosen];
       trail->indices.push_back(index_);
       trail->taken.emplace_back(chosen, output.take_from(input));
     }
     meter_->count(trail->taken.size(), 0, 0);
+    for (size_t i = 0; i < drawn_.size(); ++i) {
+      if (drawn_[i] > 0) meter_->tally("drawn", labels_[i], std::exchange(drawn_[i], 0));
+    }
     return {output.finish(), trail};
   }
 
@@ -108,21 +116,23 @@ class MixStream final : public Stream {
 
   std::vector<Cursor> inputs_;
   std::vector<Checkpoint> starts_;
-  const Mixture mixture_;
+  const PhasedMixture mixture_;
   const Names names_;
   const bool survives_errors_;
   const MeterPtr meter_;
+  std::vector<std::string> labels_;
+  std::vector<uint64_t> drawn_;  // Since the last tally.
   Position index_ = 0;
   bool stop_ = false;
 };
 
 }  // namespace
 
-StreamPtr make_mix_stream(std::vector<StreamPtr> parents, std::vector<int64_t> shares,
+StreamPtr make_mix_stream(std::vector<StreamPtr> parents, const Phases& phases,
                           std::optional<std::vector<std::string>> names, bool survives_errors) {
   Names shared = names ? std::make_shared<std::vector<std::string>>(std::move(*names)) : nullptr;
-  return std::make_shared<MixStream>(std::move(parents), std::move(shares), std::move(shared),
-                                     survives_errors, native_meter("mix"));
+  return std::make_shared<MixStream>(std::move(parents), phases, std::move(shared), survives_errors,
+                                     native_meter("mix"));
 }
 
 }  // namespace headrace

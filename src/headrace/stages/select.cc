@@ -8,7 +8,7 @@
 namespace headrace {
 namespace {
 
-class Select final : public IndexStage {
+class Select : public IndexStage {
  public:
   Select(std::string name, Venue venue, size_t parents, Selector selector)
       : IndexStage(std::move(name), venue), parents_(parents), selector_(std::move(selector)) {}
@@ -46,18 +46,30 @@ class Select final : public IndexStage {
   const Selector selector_;
 };
 
+class Mix final : public Select {
+ public:
+  explicit Mix(const std::vector<int64_t>& shares)
+      : Select("mix", Venue::kNative, shares.size(),
+               [mixture = Mixture(shares)](Position at) { return mixture.select(at); }) {
+    for (size_t i = 0; i < shares.size(); ++i) meter().tally("drawn", std::to_string(i), 0);
+  }
+
+  // Positions may be routed more than once, but are assembled once.
+  Block assemble(std::vector<Block> blocks, const Routes& routes,
+                 Workspace& workspace) const override {
+    for (size_t i = 0; i < blocks.size(); ++i)
+      meter().tally("drawn", std::to_string(routes.branches[i].parent), blocks[i].rows());
+    return Select::assemble(std::move(blocks), routes, workspace);
+  }
+};
+
 }  // namespace
 
 IndexStagePtr make_select(std::string name, Venue venue, size_t parents, Selector selector) {
   return std::make_shared<Select>(std::move(name), venue, parents, std::move(selector));
 }
 
-IndexStagePtr make_mix(std::vector<int64_t> shares) {
-  const size_t parents = shares.size();
-  return make_select(
-      "mix", Venue::kNative, parents,
-      [mixture = Mixture(std::move(shares))](Position at) { return mixture.select(at); });
-}
+IndexStagePtr make_mix(const std::vector<int64_t>& shares) { return std::make_shared<Mix>(shares); }
 
 IndexStagePtr make_concatenate(const std::vector<Position>& lengths) {
   Positions firsts(lengths.size() + 1);

@@ -12,7 +12,7 @@ using Selector = std::function<Selection(Position)>;
 
 IndexStagePtr make_select(std::string name, Venue venue, size_t parents, Selector selector);
 
-IndexStagePtr make_mix(std::vector<int64_t> shares);
+IndexStagePtr make_mix(const std::vector<int64_t>& shares);
 
 IndexStagePtr make_concatenate(const std::vector<Position>& lengths);
 
