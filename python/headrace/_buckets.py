@@ -87,7 +87,7 @@ class BucketIterDataset(BuiltInIterDataset[Any]):
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         stream = lowering.stream(self._parent, demand.but(unit=1, history=True))
         if not stream.is_native:
-            stream = stream.then(_native.importer(set(self._keys)), lowering.resources)
+            stream = stream.then(_native.importer(set(self._keys)), lowering.resources, 0, 1)
         return _native.bucket_by_length(
             stream,
             self._settings(),

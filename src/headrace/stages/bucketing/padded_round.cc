@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "headrace/data/gather.h"
+#include "headrace/data/json_column.h"
 #include "headrace/ops/registry.h"
 #include "headrace/stages/packing/format.h"
 
@@ -173,6 +174,15 @@ ColumnPtr cut(const Layout& layout, const ColumnPtr& batch, BatchSizes sizes) {
     parts->rows = sizes.size();
     for (DictColumn::Field& field : parts->fields) field.values = cut(layout, field.values, sizes);
     return parts;
+  }
+  if (const auto* json = batch->as<JsonColumn>()) {
+    const ColumnPtr texts = cut(layout, json->texts, sizes);
+    const ColumnPtr values = std::make_shared<JsonColumn>(texts);
+    // Without a value there is no structure to give a batch, so it is an empty array.
+    std::vector<RowRange> parts;
+    for (size_t i = 0; i < sizes.size(); ++i)
+      parts.push_back({sizes[i] > 0 ? values : texts, i, 1});
+    return gather(parts);
   }
   const auto* whole = batch->as<ArrayColumn>();
   if (whole == nullptr) return layout.cut(*batch, sizes);
