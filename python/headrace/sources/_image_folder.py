@@ -1,0 +1,88 @@
+"""The source over a folder of images."""
+
+import functools
+import hashlib
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from headrace import _native
+from headrace.sources._paths import name_and_location
+from headrace.sources._records import RecordDataSource
+
+_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
+    """The files under `root/CLASS/`, each as `{"image": bytes, "label": int64}`.
+
+    Classes and files come in torchvision's order. Nested folders and symbolic links are followed;
+    hidden files and folders are left out. The folder is listed once, and a pickle keeps that list.
+
+    Args:
+        root: A folder with one subfolder for each class.
+        extensions: The endings of the files to take, in any case.
+        allow_empty: Whether a class may have no images. It keeps its label.
+
+    Attributes:
+        classes: The subfolders' names, by label.
+    """
+
+    _records: Any
+
+    def __init__(
+        self,
+        root: str | bytes | os.PathLike[Any],
+        *,
+        extensions: str | Sequence[str] = _EXTENSIONS,
+        allow_empty: bool = False,
+    ) -> None:
+        name = os.path.expanduser(os.fsdecode(root))
+        if not name:
+            raise FileNotFoundError("The name of the image folder is empty")
+        self._root = name.rstrip("/") or "/"
+        self._located = name_and_location(self._root)
+        endings = [extensions] if isinstance(extensions, str) else list(extensions)
+        self._records = _native.list_image_folder(*self._located, list(map(str.lower, endings)))
+        self.classes: list[str] = list(map(os.fsdecode, self._records.classes()))
+
+        if not self.classes:
+            raise FileNotFoundError(
+                f"{self._root!r} has no subfolders, and each class needs one: ROOT/CLASS/IMAGE"
+            )
+        spans = zip(self.classes, itertools.pairwise(self._records.class_starts()), strict=True)
+        empty = [repr(name) for name, (begin, end) in spans if begin == end]
+        if len(empty) == len(self.classes):
+            raise FileNotFoundError(
+                f"No file in the subfolders of {self._root!r} ends in {', '.join(endings)}"
+            )
+        if empty and not allow_empty:
+            more = f" and {len(empty) - 5} more" if len(empty) > 5 else ""
+            raise FileNotFoundError(
+                f"In {self._root!r} there is no image of the class {', '.join(empty[:5])}{more}. "
+                "With `allow_empty=True` such a class keeps its label."
+            )
+
+    @functools.cached_property
+    def paths(self) -> list[str]:
+        """Each element's file."""
+        names = os.fsdecode(self._records.files()).split("\0")[:-1]
+        return [f"{self._root}/{name}" for name in names]
+
+    def __exit__(self, *exception: object) -> None:
+        """No file stays open."""
+
+    def __repr__(self) -> str:
+        # Checkpoints hold this text, so it changes with the files and with their labels.
+        digest = hashlib.sha1(self._records.files(), usedforsecurity=False)
+        digest.update(b"/".join(self._records.classes()))
+        return f"ImageFolderDataSource({self._root!r}, hash_of_paths={digest.hexdigest()})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "paths"}
+        return state | {"_records": (self._records.classes(), self._records.files())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._records = _native.restore_image_folder(*self._located, *state["_records"])
