@@ -25,7 +25,7 @@ RATIOS = (3 / 4, 4 / 3)
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """Training takes a random resized crop and flips it; evaluation resizes and takes the centre."""
+    """Training takes a random resized crop and flips it; evaluation takes the centre."""
 
     training: bool = False
     large: bool = False
