@@ -65,13 +65,13 @@ def _is_numeric(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuf" or "float" in array.dtype.name
 
 
-def _split_shape(shape: tuple[int, ...], batched: bool) -> tuple[tuple[int, ...], str] | None:
+def _split_shape(shape: tuple[int, ...], batch_rank: int) -> tuple[tuple[int, ...], str] | None:
     """The batch's dimensions and the layout of an image, if this can be the shape of images."""
     if len(shape) >= 3 and shape[-1] in _CHANNELS:
         layout = "HWC"
-    elif len(shape) >= 3 + batched and shape[-3] in _CHANNELS:
+    elif len(shape) >= 3 + batch_rank and shape[-3] in _CHANNELS:
         layout = "CHW"
-    elif len(shape) in (2 + batched, 3):
+    elif len(shape) in (2 + batch_rank, 3):
         layout = "HW"
     else:
         return None
@@ -83,7 +83,7 @@ def _as_batch(array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray | None:
     if not _is_numeric(array) or array.shape[: len(batch)] != batch or array.size == 0:
         return None
     shape = array.shape[len(batch) :]
-    match _split_shape(shape, batched=False):
+    match _split_shape(shape, batch_rank=0):
         case (), "HWC":
             return array.reshape(-1, *shape)
         case (), "CHW":
@@ -93,12 +93,12 @@ def _as_batch(array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray | None:
     return None
 
 
-def _is_batched(arrays: dict[str, np.ndarray], facts: Facts) -> bool:
-    """Three grey images look like one in CHW, so the fields beside them decide, or the pipeline."""
-    if any(array.ndim == 0 for array in arrays.values()):
-        return False
-    lengths = {len(array) for array in arrays.values()}
-    return facts.batches or (len(lengths) == 1 and any(a.ndim == 1 for a in arrays.values()))
+def _batch_rank(arrays: dict[str, np.ndarray], facts: Facts) -> int:
+    """Three grey images look like one in CHW, so the pipeline and the other fields decide."""
+    lowest = min((array.ndim for array in arrays.values()), default=0)
+    if facts.batchings is not None:
+        return min(facts.batchings, lowest)
+    return int(lowest == 1 and len(set(map(len, arrays.values()))) == 1)
 
 
 def _summary(array: np.ndarray) -> str:
@@ -119,7 +119,7 @@ def _find_image(
     arrays: dict[str, np.ndarray], field: str | int | None, facts: Facts
 ) -> tuple[str, tuple[int, ...]]:
     """Its key, and the batch's dimensions."""
-    batched = _is_batched(arrays, facts)
+    batch_rank = _batch_rank(arrays, facts)
     if field is not None:
         if str(field) not in arrays:
             raise KeyError(f"There is no field {field!r} among {', '.join(map(repr, arrays))}")
@@ -127,7 +127,7 @@ def _find_image(
     splits = {
         key: split
         for key, array in arrays.items()
-        if _is_numeric(array) and array.size and (split := _split_shape(array.shape, batched))
+        if _is_numeric(array) and array.size and (split := _split_shape(array.shape, batch_rank))
     }
     if not splits:
         raise _no_image(arrays)
@@ -165,7 +165,7 @@ def examples_in(element: Any, field: str | int | None, facts: Facts) -> Iterator
         return
     if isinstance(element, list) and all(isinstance(each, Mapping | tuple) for each in element):
         for member in element:  # A batch that was left as a list.
-            yield from examples_in(member, field, dataclasses.replace(facts, batches=False))
+            yield from examples_in(member, field, dataclasses.replace(facts, batchings=0))
         return
     arrays = {key: _as_array(value) for key, value in _leaves(element)}
     image_key, batch = _find_image(arrays, field, facts)

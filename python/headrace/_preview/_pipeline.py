@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace import _iter_datasets, _map_datasets, _operations, ops, transforms
+from headrace._dataset import IterDataset, MapDataset
 from headrace._loader import DataLoader
+from headrace._steps import Step
 from headrace.checkpoint._description import _inputs_of
-from headrace.ops._operator import key_list
+from headrace.ops._operator import WithMasks, key_list
 
 _BATCHERS = (
     _map_datasets.BatchMapDataset,
@@ -20,42 +22,43 @@ _BATCHERS = (
 @dataclasses.dataclass(frozen=True)
 class Facts:
     classes: list[Any]
-    normalizations: list[Any]
+    normalizations: list[ops.Normalize]
     mask_keys: set[str]
-    batches: bool
+    batchings: int | None  # How often an element is batched; None if the pipeline is not ours.
 
 
-def _parts(ds: Any) -> Iterator[Any]:
-    """Every dataset, source and transform."""
-    pending, seen = [ds], set()
+def _parts(ds: Any) -> Iterator[tuple[Any, int]]:
+    """Every dataset, source and transform, with the number of batchings from there on."""
+    pending, seen = [(ds, 0)], set()
     while pending:
-        node = pending.pop()
+        node, batchings = pending.pop()
         if id(node) in seen:
             continue
         seen.add(id(node))
-        yield node
+        batchings += isinstance(node, _BATCHERS)
+        yield node, batchings
+        inputs = _inputs_of(node)
         if isinstance(node, DataLoader):
-            pending += [node._data_source, *node._operations]
+            inputs = [node._dataset, node._data_source, *node._operations]
         elif isinstance(node, _map_datasets.SourceMapDataset):
-            pending.append(node._source)
-        elif isinstance(node, _map_datasets.StepMapDataset | _iter_datasets.StepIterDataset):
-            pending.append(node._step.transform)
+            inputs = [node._source]
+        elif isinstance(step := getattr(node, "_step", None), Step):
+            inputs = [*inputs, step.transform]
         elif hasattr(node, "dataset"):  # A loader of PyTorch's kind, or a subset.
-            pending.append(node.dataset)
-        pending += _inputs_of(node)
+            inputs = [node.dataset]
+        pending += [(each, batchings) for each in inputs]
 
 
 def facts_of(ds: Any) -> Facts:
-    parts = list(_parts(ds))
-    named = [
-        part.classes for part in parts if isinstance(getattr(part, "classes", 0), list | tuple)
-    ]
-    normalizations = [part for part in parts if isinstance(part, ops.Normalize)]
-    operators = [part for part in parts if isinstance(part, ops._operator.WithMasks)]
+    parts, batchings = zip(*_parts(ds), strict=True)
+    named = [getattr(part, "classes", None) for part in parts]
+    lists = [list(names) for names in named if isinstance(names, list | tuple)]
+    masked = [part for part in parts if isinstance(part, WithMasks)]
+    is_ours = any(isinstance(part, MapDataset | IterDataset) for part in parts)
     return Facts(
         # Where sources disagree, a number is better than a wrong name.
-        classes=list(named[0]) if named and all(names == named[0] for names in named) else [],
-        normalizations=[op for i, op in enumerate(normalizations) if op not in normalizations[:i]],
-        mask_keys={key for op in operators for key in key_list(op.masks) or ()},
-        batches=any(isinstance(part, _BATCHERS) for part in parts),
+        classes=lists[0] if lists and all(names == lists[0] for names in lists) else [],
+        normalizations=[part for part in parts if isinstance(part, ops.Normalize)],
+        mask_keys={key for op in masked for key in key_list(op.masks) or ()},
+        batchings=max(batchings) if is_ours else None,
     )
