@@ -329,9 +329,15 @@ class _IterDatasetConstructors(abc.ABCMeta):
         cls,
         datasets: Sequence[IterDataset[T]] | Mapping[str, IterDataset[T]],
         weights: Sequence[float] | Mapping[str, float] | None = None,
+        *,
+        changes: Mapping[int, Sequence[float] | Mapping[str, float]] | None = None,
     ) -> IterDataset[T]:
-        """Takes from the datasets in a fixed pattern, by weight, until the chosen one has ended."""
-        return _streams.MixedIterDataset(datasets, weights)
+        """Takes from the datasets in a fixed pattern, by weight, until the chosen one has ended.
+
+        `changes` gives the weights that hold once the mixture has drawn so many elements. With it,
+        a dataset rests while its weight is zero or left out.
+        """
+        return _streams.MixedIterDataset(datasets, weights, changes)
 
 
 class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
@@ -406,6 +412,33 @@ class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
     def skip_errors(self, *, max_fraction: float = 0.01) -> IterDataset[T]:
         """As for a `MapDataset`. Put it before `batch`, or a failure takes its batch along."""
         return _streams.SkipErrorsIterDataset(self, _parse_fraction(max_fraction))
+
+    def bucket_by_length(
+        self,
+        field: str | Sequence[str] | None,
+        boundaries: Iterable[int],
+        batch_sizes: Iterable[int],
+        *,
+        consumers: int = 1,
+        pad_value: float | Mapping[str, float] = 0,
+        patience: int | None = None,
+    ) -> IterDataset[Any]:
+        """Batches elements of like length, padded to their bucket's boundary.
+
+        Args:
+            field: What is measured and so padded: a key, several, or None for the element itself.
+            boundaries: The greatest length in each bucket. A longer element is an error.
+            batch_sizes: One for each bucket.
+            consumers: Each run of this many batches comes from one bucket.
+            pad_value: A number, or one for each of some fields.
+            patience: Once this many elements have been read since a bucket's first, it gives short
+                batches. A restore reads at most this many again.
+        """
+        from headrace._buckets import BucketIterDataset
+
+        return BucketIterDataset(
+            self, field, boundaries, batch_sizes, consumers, pad_value, patience
+        )
 
     def prefetch(self, multiprocessing_options: MultiprocessingOptions) -> IterDataset[T]:
         """A deprecated spelling of `mp_prefetch`."""

@@ -136,6 +136,10 @@ class DataLoaderIterator(Iterator[T]):
             parsed = self._format.of_dataset(parsed, self._validates_state)
         self._iterator.set_state(parsed)
 
+    def skip(self, count: int) -> int:
+        """Goes past `count` elements, as that many calls of `next` would. Returns how many."""
+        return self._iterator.skip(count)
+
     def start_prefetch(self) -> None:
         """Begins reading ahead now, rather than at the first `next`."""
         self._iterator.start_prefetch()
