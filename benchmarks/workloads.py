@@ -1,7 +1,9 @@
 """Every workload, by name."""
 
+import image_workloads
 import record_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
+    **image_workloads.WORKLOADS,
 }
