@@ -24,6 +24,7 @@ from headrace._iterator import DatasetIterator
 from headrace._lanes import lanes
 from headrace._loader import DataLoader, DataLoaderIterator, load
 from headrace._options import MultiprocessingOptions, ReadOptions
+from headrace._preview import preview
 from headrace._record import Record, RecordMetadata
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ __all__ = [
     "load",
     "multiprocessing",
     "ops",
+    "preview",
     "python",
     "records",
     "samplers",
