@@ -126,10 +126,11 @@ void bind_packers(nb::module_& module) {
       "group_by"_a.none(), "resources"_a);
   module.def(
       "concat_then_split", [](StreamHandle& parent, const Format& format, bool splits_full_rows,
-                              size_t unit, const Resources& resources) {
+                              size_t unit, bool follows_mixture, const Resources& resources) {
         const Reference tuple = share(reinterpret_cast<PyObject*>(&PyTuple_Type));
-        return handle_of(make_concat_then_split(
-            std::move(parent.pointer), format, {splits_full_rows, unit, tuple}, resources.threads));
+        return handle_of(make_concat_then_split(std::move(parent.pointer), format,
+                                                {splits_full_rows, unit, tuple, follows_mixture},
+                                                resources.threads));
       });
 }
 

@@ -15,9 +15,10 @@ import numpy as np
 from headrace import _native, _tree
 from headrace._built_in import BuiltInIterDataset, positive
 from headrace._dataset import IterDataset
-from headrace._lowering import Demand, Lowering
+from headrace._lowering import Demand, Lowering, ancestry
 from headrace._packing_values import Feature, HostValues, Nesting, leaves_at
 from headrace._steps import Step
+from headrace._streams import MixedIterDataset
 
 T = TypeVar("T")
 
@@ -269,6 +270,7 @@ class ConcatThenSplitIterDataset(BuiltInIterDataset[Any]):
             *_prepare(lowering, stream, self._features, outputs, takes_containers=True),
             self._splits_full_rows,
             demand.unit,
+            any(isinstance(node, MixedIterDataset) for node in ancestry(self)),
             lowering.resources,
         )
 

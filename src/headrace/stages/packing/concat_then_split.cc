@@ -89,6 +89,7 @@ class ConcatThenSplit final : public Stream {
         format_(std::move(format)),
         state_format_(state_format_of(format_, settings.pair_original)),
         splits_full_rows_(settings.splits_full_rows),
+        follows_mixture_(settings.follows_mixture),
         unit_(std::clamp<size_t>(settings.unit, 1, 4096)),
         threads_(std::move(threads)),
         meter_(meter),
@@ -147,10 +148,11 @@ class ConcatThenSplit final : public Stream {
     returned_ = {};
     is_last_ = false;
     slices_ = std::move(slices);
-    if (is_cut()) read_remainder();
+    if (is_cut() && !read_remainder()) return begin_anew(state.at("parent_state"));
     begin_round();
     if (taken == 0) return;
     while (const FailurePtr failure = fill()) pass_over(*failure);
+    if (taken > ready_ && follows_mixture_) return begin_anew(state.at("parent_state"));
     if (taken > ready_) {
       fail(ErrorKind::kValue, "the state's ", quote(kTaken), " is ", taken, ", but only ", ready_,
            " rows follow its checkpoint");
@@ -289,6 +291,18 @@ class ConcatThenSplit final : public Stream {
     for (Row& row : rows) row.clear();
   }
 
+  // The state's row cannot be made again, so this repeats its examples rather than lose any.
+  void begin_anew(const Json& parent_state) {
+    post_notice({concat(kName, " finds other examples than its state describes, as after a change ",
+                        "of a mixture's weights. The examples of its last row are repeated."),
+                 nullptr});
+    reader_.input().restore(parent_state);
+    example_ = {};
+    is_last_ = false;
+    slices_.assign(width(), {});
+    begin_round();
+  }
+
   std::vector<Slice> parse_slices(const Json& state) const {
     if (state.as_dict().size() != state_format_->cut_features.size()) {
       fail(ErrorKind::kValue,
@@ -305,21 +319,25 @@ class ConcatThenSplit final : public Stream {
     return slices;
   }
 
-  void read_remainder() {
+  // False if a mixture gives another example than the one that was cut.
+  bool read_remainder() {
     if (const FailurePtr failure = reader_.read(example_)) rethrow(*failure);
     if (!example_) fail(ErrorKind::kValue, "the state has a remainder, but the input has ended");
     for (const auto& [key, feature] : state_format_->cut_features) {
       const auto [start, stop] = slices_[feature];
       const size_t length = example_.values[feature].length;
       if (start >= 0 && start <= stop && static_cast<size_t>(stop) == length) continue;
+      if (start >= 0 && start <= stop && follows_mixture_) return false;
       fail(ErrorKind::kValue, "the state's slice of ", quote(key), " is (", start, ", ", stop,
            "), but the example there has ", length, " tokens");
     }
+    return true;
   }
 
   const Format format_;
   const std::shared_ptr<const StateFormat> state_format_;
   const bool splits_full_rows_;
+  const bool follows_mixture_;
   const size_t unit_;
   const std::shared_ptr<ThreadShare> threads_;
   const MeterPtr meter_;

@@ -35,9 +35,7 @@ class Periodic final : public IndexStage {
       : IndexStage(stage->name(), stage->venue()),
         stage_(std::move(stage)),
         period_(period),
-        strides_(std::move(strides)) {
-    meter().detail = stage_->meter().detail;
-  }
+        strides_(std::move(strides)) {}
 
   Routes route(PositionSpan positions) const override {
     Positions offsets;
@@ -62,8 +60,13 @@ class Periodic final : public IndexStage {
 
   Block assemble(std::vector<Block> blocks, const Routes& routes,
                  Workspace& workspace) const override {
-    return stage_->assemble(std::move(blocks), routes, workspace);
+    Block block = stage_->assemble(std::move(blocks), routes, workspace);
+    stage_->meter().count(block.size(), 0, 0);
+    return block;
   }
+
+  // The inner stage's has its tallies.
+  std::vector<MeterPtr> listed_meters() const override { return stage_->listed_meters(); }
 
   bool routes_natively() const override { return stage_->routes_natively(); }
 
