@@ -11,6 +11,7 @@
 #include "headrace/base/bytes.h"
 #include "headrace/base/checksum.h"
 #include "headrace/data/convert.h"
+#include "headrace/data/json_column.h"
 
 namespace headrace {
 namespace {
@@ -166,6 +167,7 @@ std::string show(const Column& column, size_t row) {
   if (const auto* mixed = column.as<MixedColumn>()) {
     return show(*mixed->entries.at(row).column, mixed->entries[row].begin);
   }
+  if (const auto* json = column.as<JsonColumn>()) return "JSON " + show(*json->texts, row);
   std::string text;
   if (const auto* dict = column.as<DictColumn>()) {
     for (const auto& [key, values] : dict->fields) {
