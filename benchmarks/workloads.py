@@ -1,9 +1,11 @@
 """Every workload, by name."""
 
 import image_workloads
+import maxtext_workloads
 import record_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
     **image_workloads.WORKLOADS,
+    **maxtext_workloads.WORKLOADS,
 }
