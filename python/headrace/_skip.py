@@ -30,7 +30,7 @@ Mover = Callable[[State, int], State]
 _WORTHWHILE_JUMP = 32
 
 
-class _MustRead(Exception):  # noqa: N818 (it is no error)
+class _MustRead(Exception):
     """Something on the way ends, or decides by the elements themselves."""
 
 

@@ -41,6 +41,13 @@ struct Waiting {
 };
 
 struct Round {
+  Origin origin() const {
+    if (batches == 0) return {};
+    Origin found = first_element.origin();
+    found.starts_batch = true;
+    return found;
+  }
+
   std::shared_ptr<const Json> settings;
   size_t batches = 0;  // None if this is only a place.
   Waiting before;
@@ -49,11 +56,9 @@ struct Round {
 };
 
 struct RoundTrail final : Trail {
-  RoundTrail(std::shared_ptr<const Round> of_round, size_t taken_at_first)
-      : round(std::move(of_round)), taken(taken_at_first) {}
-
   Json state_after(size_t slot) const override {
-    const bool is_over = taken + slot == round->batches;
+    const auto& [round, taken] = slots[slot];
+    const bool is_over = taken == round->batches;
     const Waiting& waiting = is_over ? round->after : round->before;
     return Json::Dict{{"version", kVersion},
                       {"settings", *round->settings},
@@ -61,18 +66,13 @@ struct RoundTrail final : Trail {
                       {"read", waiting.read},
                       {"firsts", Json::List(waiting.firsts.begin(), waiting.firsts.end())},
                       {"checksum", waiting.checksum},
-                      {"next_batch", is_over ? 0 : taken + slot}};
+                      {"next_batch", is_over ? 0 : taken}};
   }
 
-  Origin origin(size_t /*slot*/) const override {
-    if (round->batches == 0) return {};
-    Origin origin = round->first_element.origin();
-    origin.starts_batch = true;
-    return origin;
-  }
+  Origin origin(size_t slot) const override { return slots[slot].first->origin(); }
 
-  std::shared_ptr<const Round> round;
-  size_t taken;
+  // Each with its round, and how many batches of that have been taken.
+  std::vector<std::pair<std::shared_ptr<const Round>, size_t>> slots;
 };
 
 struct Bucket {
@@ -97,21 +97,30 @@ class BucketStream final : public Stream {
         buckets_(settings_.boundaries.size()) {}
 
   Parcel next(size_t wanted) override {
-    if (!round_) {
-      if (const FailurePtr failure = fill()) return {{nullptr, {{0, failure}}}, checkpoint().trail};
-      if (!round_) return {};
+    // Small rounds cost less to copy than to hand over one by one. A large one goes alone, since
+    // only then can the host borrow its memory.
+    constexpr size_t kLargeRound = size_t{64} << 10;
+    const auto trail = std::make_shared<RoundTrail>();
+    BlockBuilder output;
+    for (bool wants_more = true; wants_more;) {
+      if (const FailurePtr failure = round_ ? nullptr : fill(output.size() == 0)) {
+        output.append_gap(failure);
+        trail->slots.emplace_back(present_place(), 0);
+      }
+      if (!round_) break;
+      const size_t count = std::min(on_demand() ? wanted : SIZE_MAX, batches_.size() - taken_);
+      output.append(batches_, taken_, count);
+      for (size_t i = 0; i < count; ++i) trail->slots.emplace_back(round_, ++taken_);
+      wants_more = !on_demand() && batches_.values && payload_bytes(*batches_.values) < kLargeRound;
+      if (taken_ == batches_.size()) forget_round();
     }
-    const size_t count = std::min(on_demand() ? wanted : SIZE_MAX, batches_.size() - taken_);
-    Parcel parcel{slice(batches_, taken_, count), std::make_shared<RoundTrail>(round_, taken_ + 1)};
-    taken_ += count;
-    if (taken_ == batches_.size()) forget_round();
-    return parcel;
+    return {output.finish(), trail};
   }
 
   Checkpoint checkpoint() override {
-    if (round_) return {std::make_shared<RoundTrail>(round_, taken_), 0};
-    const auto place = std::make_shared<Round>(Round{described_, 0, {}, waiting(), {}});
-    return {std::make_shared<RoundTrail>(place, 0), 0};
+    const auto trail = std::make_shared<RoundTrail>();
+    trail->slots.emplace_back(round_ ? round_ : present_place(), taken_);
+    return {trail, 0};
   }
 
   void restore(const Json& state) override {
@@ -136,7 +145,7 @@ class BucketStream final : public Stream {
     begin_at(state.at("parent"));
     refill(saved);
     if (taken == 0) return;
-    if (fill() || !round_ || read_ != saved.read)
+    if (fill(true) || !round_ || read_ != saved.read)
       fail(ErrorKind::kValue, "the state's 'next_batch' is ", taken, ", but no round has begun");
     taken_ = static_cast<size_t>(taken);
   }
@@ -198,12 +207,16 @@ class BucketStream final : public Stream {
     return now;
   }
 
-  // Makes the next round, unless it meets a failure or the end first. The round goes on filling
-  // after a failure.
-  FailurePtr fill() {
+  std::shared_ptr<const Round> present_place() {
+    return std::make_shared<Round>(Round{described_, 0, {}, waiting(), {}});
+  }
+
+  // Makes the next round, unless it first meets a failure, the end or, without `may_wait`, the last
+  // of the input at hand. The round goes on filling at the next call.
+  FailurePtr fill(bool may_wait) {
     while (full_ == nullptr) {
       if (oldest_ != nullptr && (end_.trail || read_ - oldest_->first >= settings_.patience)) break;
-      if (end_.trail) return nullptr;
+      if (end_.trail || (!may_wait && input_.available() == 0)) return nullptr;
       if (FailurePtr failure = read_one(nullptr)) return failure;
     }
     empty_out(full_ != nullptr ? *full_ : *oldest_);
@@ -281,9 +294,7 @@ class BucketStream final : public Stream {
       // Each consumer keeps its turn.
       for (size_t slot = 0; slot < round_->batches; ++slot) {
         batches_.gaps.push_back({slot, current_failure(kName)});
-        batches_.gaps.back().failure->origin = [round = round_] {
-          return RoundTrail(round, 0).origin(0);
-        };
+        batches_.gaps.back().failure->origin = [round = round_] { return round->origin(); };
       }
     }
     meter_->cpu_time += workspace.helper_cpu_time();
