@@ -82,6 +82,10 @@ class Run(NamedTuple):
     in_parallel: bool
 
 
+# By a stage's place, the quantity and, for one of `StageStats.counts`, its subject.
+Counts = dict[tuple[int, str, str | None], float]
+
+
 @dataclasses.dataclass(slots=True)
 class Reply:
     """A task's result, or the beginning of it."""
@@ -98,5 +102,5 @@ class Reply:
     cpu_seconds: float = 0.0  # Of the whole worker meanwhile.
     notices: Sequence[str] = ()
     stages: tuple[str, ...] = ()
-    counts: Sequence[Sequence[float]] = ()  # What each of `stages` has done since the last report.
+    counts: Counts = dataclasses.field(default_factory=dict)  # Those since the last report.
     buffers: Sequence[Any] = ()  # Filled in on arrival.

@@ -6,8 +6,6 @@ import copy
 import threading
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from headrace import _context, _lowering, _native, _report
 from headrace._built_in import BuiltInIterDataset, BuiltInMapDataset
 from headrace._iter_datasets import PrefetchIterDataset
@@ -15,7 +13,7 @@ from headrace._lowering import Demand, Lowering
 from headrace._options import DatasetOptions
 from headrace._workers._outbox import Outbox
 from headrace._workers._protocol import Reply, Settings
-from headrace._workers._stats import counts_of
+from headrace._workers._stats import Reporter
 
 SKIPPABLE_REMARK = "This has passed the skip_errors numbered "
 
@@ -108,7 +106,7 @@ class RangeRunner:
         self._plan = self._lowering.plan(dataset)
         self._length = len(dataset)
         self._reporting = threading.Lock()
-        self._reported: np.ndarray | int = 0
+        self._reporter = Reporter()
 
     def close(self) -> None:
         pass
@@ -149,14 +147,9 @@ class RangeRunner:
     def _report(self, engine: _native.Iterator, reply: Reply) -> None:
         with self._reporting:
             stages = _report.stats([engine.outline], 0).stages
-            reply.stages = tuple(stage.name for stage in stages)
-            counts = counts_of(stages)
             # The plan serves every task, so its counters run on.
-            of_plan = counts[: reply.stages.index("to_iter_dataset")]
-            total = of_plan.copy()
-            of_plan -= self._reported
-            self._reported = total
-        reply.counts = counts.tolist()
+            in_plan = [stage.name for stage in stages].index("to_iter_dataset")
+            self._reporter.report(stages, in_plan, reply)
 
 
 def _next_of(engine: _native.Iterator) -> tuple[Any, BaseException | None]:

@@ -2,32 +2,69 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 
-import numpy as np
+from headrace._report import StageStats, grouped
+from headrace._workers._protocol import Counts, Reply
 
-from headrace._report import StageStats
-from headrace._workers._protocol import Reply
+_USUAL = ("elements", "bytes", "cpu_seconds", "skips")
 
 
-def counts_of(stages: Sequence[StageStats]) -> np.ndarray:
-    rows = [(stage.elements, stage.bytes, stage.cpu_seconds, stage.skips) for stage in stages]
-    return np.array(rows, np.float64).reshape(-1, 4)
+def _counts_of(stages: Sequence[StageStats]) -> Counts:
+    counts: Counts = {}
+    for place, stage in enumerate(stages):
+        counts |= {(place, name, None): getattr(stage, name) for name in _USUAL}
+        for quantity, amounts in stage.counts.items():
+            counts |= {(place, quantity, subject): n for subject, n in amounts.items()}
+    return counts
+
+
+class Reporter:
+    """Tells what some stages have done since its last report."""
+
+    def __init__(self) -> None:
+        self._names: tuple[str, ...] | None = None
+        self._reported: Counts = {}
+
+    def report(self, stages: Sequence[StageStats], lasting: int, reply: Reply) -> None:
+        """The counters of the first `lasting` stages run on; the others start anew each time."""
+        names, counts = tuple(stage.name for stage in stages), _counts_of(stages)
+        # A user's iterator may swap its parents, and then there is nothing to compare with.
+        if self._names in (None, names[:lasting]):
+            reply.stages = names
+            reply.counts = {key: n - self._reported.get(key, 0) for key, n in counts.items()}
+        self._names = names[:lasting]
+        self._reported = {key: n for key, n in counts.items() if key[0] < lasting}
 
 
 class Totals:
     """Adds up the reports of all jobs and workers that have the same stages."""
 
     def __init__(self) -> None:
-        self._counts: dict[tuple[str, ...], np.ndarray] = {}
+        self._counts: dict[tuple[str, ...], Counts] = {}
 
     def add(self, reply: Reply) -> None:
         if reply.stages:
-            self._counts[reply.stages] = np.add(self._counts.get(reply.stages, 0), reply.counts)
+            counts = self._counts.setdefault(reply.stages, {})
+            counts |= {key: counts.get(key, 0) + n for key, n in reply.counts.items()}
 
     def stages(self) -> list[StageStats]:
         return [
-            StageStats(name, int(elements), int(size), float(seconds), int(skips))
-            for names, counts in list(self._counts.items())
-            for name, (elements, size, seconds, skips) in zip(names, counts, strict=True)
+            stage
+            for names, counts in self._counts.copy().items()
+            for stage in _stages_of(names, counts.copy())
         ]
+
+
+def _stages_of(names: Sequence[str], counts: Counts) -> list[StageStats]:
+    tallies = collections.defaultdict(list)
+    for (place, quantity, subject), amount in counts.items():
+        if subject is not None:
+            tallies[place].append((quantity, subject, int(amount)))
+    stages = []
+    for place, name in enumerate(names):
+        elements, size, seconds, skips = (counts.get((place, each, None), 0) for each in _USUAL)
+        usual = (int(elements), int(size), float(seconds), int(skips))
+        stages.append(StageStats(name, *usual, grouped(tallies[place])))
+    return stages

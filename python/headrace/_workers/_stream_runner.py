@@ -18,7 +18,7 @@ from headrace._workers._failures import pack_error, unpack_error
 from headrace._workers._outbox import BLOCK_BYTES, Outbox
 from headrace._workers._pickling import Packer
 from headrace._workers._protocol import Settings
-from headrace._workers._stats import counts_of
+from headrace._workers._stats import Reporter
 
 _BLOCK_SECONDS = 0.008
 _MOST_BLOCK_ELEMENTS = 512
@@ -106,7 +106,7 @@ class StreamRunner:
         self._is_careful = False
         self._care_given = 0.0  # It is over at 1.
         self._last_report = 0.0
-        self._reported: np.ndarray | int = 0
+        self._reporter = Reporter()
 
     def run(self, request: Seek | Pull, outbox: Outbox) -> None:
         if isinstance(request, Seek):
@@ -145,7 +145,7 @@ class StreamRunner:
             if self._iterator is None:
                 with _context.within(self._settings.context):
                     self._iterator = iter(self._dataset)
-                self._first_state, self._reported = self._state(), 0
+                self._first_state, self._reporter = self._state(), Reporter()
             if request.state is not None:
                 self._iterator.set_state(unpack_state(request.state))
 
@@ -180,8 +180,5 @@ class StreamRunner:
         is_due = self._has_ended or outbox.began - self._last_report > _REPORT_SECONDS
         if is_due and hasattr(self._iterator, "stats"):
             stages = self._iterator.stats().stages
-            counts = counts_of(stages)
-            if np.shape(self._reported) in ((), counts.shape):
-                outbox.reply.stages = tuple(stage.name for stage in stages)
-                outbox.reply.counts = (counts - self._reported).tolist()
-            self._reported, self._last_report = counts, outbox.began
+            self._reporter.report(stages, len(stages), outbox.reply)
+            self._last_report = outbox.began
