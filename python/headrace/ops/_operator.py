@@ -59,13 +59,13 @@ def dtype_name(dtype: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class NativeTransform(abc.ABC):
-    """A class that defines `_arguments` stands for the native operator of its name."""
+    """A class that defines `_arguments` stands for the native operator of its name, or `_NAME`."""
 
     _NAME: ClassVar[str]
     _function: ClassVar[_native.StageFunction]
 
     def __init_subclass__(cls) -> None:
-        if "_arguments" in vars(cls):
+        if "_arguments" in vars(cls) and "_NAME" not in vars(cls):
             cls._NAME = cls.__name__
 
     def __post_init__(self) -> None:
