@@ -91,9 +91,15 @@ def lane_numbers(iterator: Any) -> range | None:
 
 
 def own_state(iterator: Any, states: Sequence[Any]) -> Any:
-    """The iterator's share of all hosts' states. Without lanes, a list is some stage's state."""
-    if (numbers := lane_numbers(iterator)) is None:
+    """What `set_state` makes of a list, which may also be the state of a user's iterator."""
+    numbers = lane_numbers(iterator)
+    if numbers is None or isinstance(iterator.get_state(), list | tuple):
         return states
+    return share_of(states, numbers)
+
+
+def share_of(states: Sequence[Any], numbers: range) -> dict[str, Any]:
+    """The state of the host that runs the lanes `numbers`, from the states of all former hosts."""
     hosts = [_HostState.parse(state, numbers.stop) for state in states]
     by_number = _each_lane_once(hosts, numbers.stop)
     furthest = _furthest(hosts)

@@ -276,6 +276,30 @@ def test_a_later_stage_that_holds_elements_resumes_only_on_its_own_host():
     assert next(iterators[1]) == expected
 
 
+class ListedIterator(headrace.DatasetIterator):
+    def __next__(self):
+        return next(self._parent)
+
+    def get_state(self):
+        return [self._parent.get_state()]
+
+    def set_state(self, state):
+        self._parent.set_state(*state)
+
+
+class Listed(headrace.IterDataset):
+    def __iter__(self):
+        return ListedIterator(iter(self._parent))
+
+
+def test_a_users_state_that_is_a_list_is_not_taken_for_all_hosts():
+    iterator = hosts_of(2, after=lambda ds, _: Listed(ds).batch(2))[1]
+    (state,) = states_of([iterator], 1)
+    next(iterator)
+    iterator.set_state(state)
+    assert next(iterator).tolist() == [5, 7]
+
+
 def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match="8 lanes cannot be divided evenly among 3 hosts"):
         headrace.lanes(numbers, 8, ShardOptions(0, 3))

@@ -239,7 +239,11 @@ def test_batches_states_and_checkpoints_are_those_of_grain(setup, pair, tmp_path
     rest = rest_after_saving(pair, setup, tmp_path)
     pair.start(**setup)
     pair.restore_from_the_other(tmp_path)
-    assert_same(pair.same("take", TO_THE_END), rest)
+    resumed = pair.call_each("take", dict.fromkeys(LIBRARIES, (TO_THE_END,)))
+    assert_same(resumed["headrace"], rest)
+    # After JSON, Grain's concat-then-split loses an example at some positions.
+    if setup.get("grain_packing_type") != "concat_then_split":
+        assert_same(resumed["grain"], rest)
 
 
 @pytest.mark.parametrize("setup", WITH_WORKERS.values(), ids=WITH_WORKERS)

@@ -38,8 +38,8 @@ def restore(iterator: Any, directory: Any) -> None:
     if isinstance(iterator, ElasticIterator) and not path.exists():
         _restore_elastic(iterator, directory, _other_hosts(directory))
         return
-    if _lanes.lane_numbers(iterator) is not None and not path.exists():
-        _restore_lanes(iterator, directory, _other_hosts(directory))
+    if (lanes := _lanes.lane_numbers(iterator)) is not None and not path.exists():
+        _restore_lanes(iterator, lanes, directory, _other_hosts(directory))
         return
     _warn_of_changes(iterator, directory, [host])
     # A DataLoader's iterator takes the JSON itself.
@@ -108,13 +108,13 @@ def _other_hosts(directory: Any) -> list[str]:
     return sorted(hosts)
 
 
-def _restore_lanes(iterator: Any, directory: Any, hosts: list[str]) -> None:
+def _restore_lanes(iterator: Any, lanes: range, directory: Any, hosts: list[str]) -> None:
     states = [_read_json(directory / f"process_{host}") for host in hosts]
     try:
-        state = _lanes.own_state(iterator, states)
+        state = _lanes.share_of(states, lanes)
     except ValueError as error:
         raise ValueError(f"Cannot resume from {directory} on these hosts: {error}") from error
-    _warn_of_changes(iterator, directory, hosts, _lanes.lane_numbers(iterator))
+    _warn_of_changes(iterator, directory, hosts, lanes)
     iterator.set_state(state)
 
 
