@@ -140,6 +140,27 @@ bool is_convertible(const Value& value, DType dtype) {
          (array->dtype == dtype || (!is_string(array->dtype) && !is_string(dtype)));
 }
 
+// A packer cuts nothing off, but the first token of a piece may be overwritten.
+void tally_rows(const Format& format, Rows rows, Meter& meter) {
+  const size_t width = format.features.size();
+  for (size_t i = 0; i < width; ++i) {
+    const Feature& feature = format.features[i];
+    if (feature.is_meta) continue;
+    size_t tokens = 0;
+    size_t overwritten = 0;
+    for (const Row* row : rows) {
+      for (size_t at = i; at < row->pieces.size(); at += width) {
+        const Piece& piece = row->pieces[at];
+        tokens += piece.count;
+        overwritten += feature.first_token && piece.offset > 0 && piece.count > 0 ? 1 : 0;
+      }
+    }
+    meter.tally("tokens", feature.key, tokens);
+    meter.tally("padding", feature.key, rows.size() * feature.capacity - tokens);
+    meter.tally("truncated", feature.key, overwritten);
+  }
+}
+
 }  // namespace
 
 void expect_compatible(const Format& format, const Row& model, std::span<const Value> values) {
@@ -197,6 +218,7 @@ Block write_rows(const Format& format, const Row& model, Rows rows, Meter& meter
   }
   meter.cpu_time += workspace.helper_cpu_time();
   meter.count(rows.size(), payload_bytes(*dicts), 0);
+  tally_rows(format, rows, meter);
   return {dicts, {}};
 }
 
