@@ -7,6 +7,7 @@
 #include "bindings/json.h"
 #include "bindings/python_stages.h"
 #include "headrace/base/host.h"
+#include "headrace/engine/pooled_stream.h"
 #include "headrace/engine/rewrite.h"
 #include "headrace/ops/registry.h"
 #include "headrace/plan/run_stage.h"
@@ -57,6 +58,11 @@ void bind_element_stages(nb::module_& module) {
   });
   module.def("importer",
              [](std::set<std::string> keys) { return handle_of(make_importer(std::move(keys))); });
+  module.def("apply_to_stream", [](Handle<StreamPtr>& stream, const std::vector<StageHandle>& chain,
+                                   const Resources& resources, int64_t lane, int64_t lanes) {
+    return handle_of(
+        apply_to_stream(std::move(stream.pointer), pointers_of(chain), resources, lane, lanes));
+  });
   module.def("rewrite", [](const std::vector<StageHandle>& chain) {
     std::vector<StageHandle> handles;
     for (ElementStagePtr& stage : rewrite(pointers_of(chain)))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from headrace import _context, _native, _runtime
 from headrace._context import Context, Lane
 from headrace._steps import Step, name_of
+from headrace.ops._tokens import Tokenize
 
 if TYPE_CHECKING:
     from headrace._dataset import MapDataset
@@ -22,6 +23,9 @@ FIXED_BLOCK_SLOTS = 0
 
 # False in a worker process that has to find the element which killed the one before it.
 READS_AHEAD = True
+
+# The most elements that a reader runs ahead of an operator that works in bulk.
+_BULK_SUPPLY = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +63,11 @@ def _resources_of(nodes: Sequence[Any]) -> _native.Resources:
     return _native.Resources(threads, memory)
 
 
+def _works_in_bulk(node: Any) -> bool:
+    step = getattr(node, "_step", None)
+    return isinstance(step, Step) and isinstance(step.operator, Tokenize)
+
+
 class Lowering:
     """One translation. The engine refers to Python's objects weakly, so this must outlive it."""
 
@@ -73,6 +82,9 @@ class Lowering:
         for node in nodes:
             if hasattr(node, "_pipeline_options"):
                 self.options = self.options.merge(node._pipeline_options)
+        self._feed_bulk = {
+            id(each) for node in nodes if _works_in_bulk(node) for each in ancestry(node)
+        }
         self.iterators: list[Any] = []  # To close along with the engine.
         self._lengths: list[tuple[Sized, int]] = []
         self._held: list[Callable[..., Any]] = []
@@ -116,7 +128,11 @@ class Lowering:
         if dataset._overrides_iter():
             with _context.within(self.context(demand.lane, demand.survives_errors)):
                 return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
-        return dataset._lower_stream(self, demand)
+        stream = dataset._lower_stream(self, demand)
+        # Python makes one element at a time, unless it is only there to open and read files.
+        if id(dataset) in self._feed_bulk and getattr(dataset, "_only_reads", False):
+            return stream if stream.is_native else self.prefetch(stream, _BULK_SUPPLY)
+        return stream
 
     def adopt(
         self, iterator: Any, name: str, demand: Demand, defers_states: bool = False
@@ -172,10 +188,10 @@ class Lowering:
     ) -> _native.Stream:
         for is_native, run in _runs(steps):
             if is_native:
-                for stage in _operator_stages(run, stream.is_native):
-                    stream = stream.then(
-                        stage, self.resources, lane.process_index, lane.process_count
-                    )
+                stages = _operator_stages(run, stream.is_native)
+                stream = _native.apply_to_stream(
+                    stream, stages, self.resources, lane.process_index, lane.process_count
+                )
             else:
                 stream = self.ahead(stream).steps(
                     self._python_steps(run),

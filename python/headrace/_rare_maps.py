@@ -13,6 +13,7 @@ from headrace._lowering import Lowering, ancestry
 from headrace._map_datasets import INFINITE, ShuffleMapDataset, SourceMapDataset, is_endless
 from headrace._slicing import block_of, slice_parents
 from headrace._steps import name_of
+from headrace.ops._tokens import is_native_chunk
 from headrace.transforms import FlatMap
 
 T = TypeVar("T")
@@ -49,10 +50,13 @@ class FlatMapMapDataset(BuiltInMapDataset[T]):
         return min(INFINITE, len(self._parent) * self._fan_out)
 
     def _runs_user_code(self) -> bool:
-        return True
+        return not is_native_chunk(self._transform)
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
-        return lowering.plan(self._parent).flat_map(
+        plan = lowering.plan(self._parent)
+        if is_native_chunk(self._transform):
+            return _native.chunk(plan, self._transform._arguments(), self._fan_out)
+        return plan.flat_map(
             f"flat_map({name_of(self._transform)})",
             lowering.hold(self._transform.flat_map),
             self._fan_out,

@@ -76,7 +76,8 @@ struct Channel {
       std::unique_ptr<Outcome> outcome = advance(wanted);
       last = outcome->is_last();
       lock.lock();
-      if (bounds) adapt_portion(wall_time() - start, outcome->memory.bytes());
+      if (bounds && !bounds->is_one_by_one)
+        adapt_portion(wall_time() - start, outcome->memory.bytes());
       queued_slots += outcome->parcel.block.size();
       queue.push_back(std::move(outcome));
       filled.notify_one();
@@ -190,6 +191,11 @@ StreamPtr make_prefetch_stream(StreamPtr parent, PrefetchBounds bounds,
   if (parent->venue() == Venue::kNative) return make_ahead_stream(std::move(parent), resources);
   if (parent->runs_ahead()) return parent;
   return std::make_shared<AheadStream>(std::move(parent), bounds, resources);
+}
+
+StreamPtr make_paced_stream(StreamPtr parent, size_t slots, const Resources& resources) {
+  return std::make_shared<AheadStream>(std::move(parent), PrefetchBounds{slots, slots, true},
+                                       resources);
 }
 
 }  // namespace headrace

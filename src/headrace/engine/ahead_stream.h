@@ -14,9 +14,13 @@ StreamPtr make_ahead_stream(StreamPtr parent, const Resources& resources = Resou
 struct PrefetchBounds {
   size_t least;
   size_t most;
+  bool is_one_by_one = false;
 };
 
 // The same for any stream, on a thread of the host if it needs one. It must keep its history.
 StreamPtr make_prefetch_stream(StreamPtr parent, PrefetchBounds bounds, const Resources& resources);
+
+// Keeps just so many slots ahead, asking for one at a time.
+StreamPtr make_paced_stream(StreamPtr parent, size_t slots, const Resources& resources);
 
 }  // namespace headrace

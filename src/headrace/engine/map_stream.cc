@@ -83,7 +83,7 @@ class MapStream final : public Stream {
       }
       position_ += static_cast<Position>(slots);
       if (!keep_holes_) {
-        count_holes(block);
+        if (!window_->is_sparse()) count_holes(block);
         trail->kept = drop_holes(block);
       }
       meter_->count(block.rows(), 0, slots - block.size());

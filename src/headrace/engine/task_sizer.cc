@@ -5,9 +5,6 @@
 namespace headrace {
 namespace {
 
-constexpr double kBlockBytes = 512 << 10;
-constexpr size_t kMostBlockSlots = 1024;
-
 constexpr double kTaskBytes = 8 << 20;
 constexpr size_t kGrowth = 8;
 
@@ -43,8 +40,8 @@ TaskSize TaskSizer::choose(const Bounds& bounds) const {
   size_t slots = std::min({bounds.slots, largest_task_ * kGrowth,
                            slots_within(static_cast<double>(bounds.time), time_),
                            slots_within(std::min(kTaskBytes, most_bytes / 2), held_bytes_)});
-  size_t block = std::min(
-      {slots, kMostBlockSlots, slots_within(std::min(kBlockBytes, most_bytes / 2), slot_peak)});
+  const double block_bytes = std::min(static_cast<double>(bounds.block_bytes), most_bytes / 2);
+  size_t block = std::min({slots, bounds.block_slots, slots_within(block_bytes, slot_peak)});
   if (bounds.unit > 1 && bounds.unit <= slots_within(most_bytes, slot_peak)) {
     block = std::max(bounds.unit, block / bounds.unit * bounds.unit);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "headrace/base/clock.h"
@@ -29,7 +30,14 @@ class TaskSizer {
     size_t slots;                     // The most for a task.
     size_t bytes;                     // The most for a task, unless one slot takes more.
     Nanoseconds time = kMillisecond;  // What a task should take.
+    size_t block_bytes = size_t{512} << 10;
+    size_t block_slots = 1024;
   };
+
+  // For stages that work in bulk. Their time is no guide, since much of it may be a fixed cost.
+  static Bounds bulk(size_t unit, size_t bytes) {
+    return {unit, SIZE_MAX, bytes, 100 * kMillisecond, std::min(bytes, size_t{1} << 20), 8192};
+  }
 
   void record(const Cost& cost);
   bool has_measured() const { return largest_task_ > 0; }

@@ -30,6 +30,7 @@ TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settin
       mode_(plan_->venue == Venue::kNative                          ? Mode::kNative
             : settings.user_threads > 0 && settings.user_buffer > 0 ? Mode::kCrew
                                                                     : Mode::kOnDemand),
+      traits_(*plan_, mode_ != Mode::kCrew),
       crew_sizer_(std::min(settings.user_threads, settings.user_buffer), resources_.threads->limit,
                   plan_->members) {}
 
@@ -45,8 +46,8 @@ TaskSize TaskWindow::next_task_size() const {
   if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
   // Handing the host's lock to the consumer and back costs far more than waking a thread.
   if (mode_ != Mode::kNative) bounds.time = 8 * kMillisecond;
-  if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, settings_.user_buffer / depth());
-  TaskSize size = task_sizer_.choose(bounds);
+  if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, user_buffer() / depth());
+  TaskSize size = traits_.choose(task_sizer_, bounds);
   if (const size_t fixed = settings_.fixed_block_slots)
     size = {fixed, fixed, size.bytes / size.slots * fixed};
   // What is prepared for the user's code is one block.
@@ -76,7 +77,7 @@ void TaskWindow::launch() {
     if (begin != front_) {
       const size_t most_tasks = task_sizer_.has_measured() ? depth() : crew_sizer_.size();
       const bool within_buffer =
-          mode_ != Mode::kCrew || static_cast<size_t>(end - front_) <= settings_.user_buffer;
+          mode_ != Mode::kCrew || static_cast<size_t>(end - front_) <= user_buffer();
       if (static_cast<size_t>(place - tasks_.begin()) >= most_tasks || !within_buffer ||
           !resources_.memory->has_room(size.bytes)) {
         return;
@@ -172,7 +173,7 @@ Position TaskWindow::make_native_blocks(Task& task) const {
       continue;
     }
     at += count;
-    task.cost.held_bytes += workspace.live_bytes();
+    task.cost.held_bytes += workspace.live_bytes() + (is_sparse() ? count * sizeof(Gap) : 0);
     task.cost.peak_bytes = std::max(task.cost.peak_bytes, workspace.peak_bytes() / count);
     if (mode_ != Mode::kNative) break;
   }
@@ -212,8 +213,8 @@ void TaskWindow::run_native_phase(const TaskPtr& task) {
 Position TaskWindow::run_user_phase(Task& task) const {
   // The user's code cannot be run again, so its results are weighed a portion at a time. One
   // portion takes half the budget if elements suddenly grow to 8 MiB.
-  const auto portion =
-      static_cast<Position>(std::clamp<size_t>(resources_.memory->limit() >> 24, 4, 64));
+  const size_t elements = std::clamp<size_t>(resources_.memory->limit() >> 24, 4, 64);
+  const auto portion = static_cast<Position>(traits_.positions_of(elements));
   const StopScope scope(&task.cancelled);
   const Nanoseconds start = wall_time();
   Position at = task.begin;

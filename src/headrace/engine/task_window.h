@@ -10,7 +10,7 @@
 #include "headrace/engine/budget.h"
 #include "headrace/engine/crew_sizer.h"
 #include "headrace/engine/evaluate.h"
-#include "headrace/engine/task_sizer.h"
+#include "headrace/engine/plan_traits.h"
 #include "headrace/plan/drops.h"
 
 namespace headrace {
@@ -37,6 +37,8 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
 
   // Whether take() itself runs the user's code.
   bool on_demand() const { return mode_ == Mode::kOnDemand; }
+
+  bool is_sparse() const { return traits_.is_sparse(); }
 
   void start();
 
@@ -78,6 +80,8 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   using TaskPtr = std::shared_ptr<Task>;
   using Lock = std::unique_lock<std::mutex>;
 
+  size_t user_buffer() const { return traits_.positions_of(settings_.user_buffer); }
+
   // These need the mutex.
   size_t depth() const;
   TaskSize next_task_size() const;
@@ -104,6 +108,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   const ReadSettings settings_;
   const Resources resources_;
   const Mode mode_;
+  const PlanTraits traits_;
 
   std::mutex mutex_;
   std::condition_variable front_ready_;
