@@ -19,6 +19,7 @@ from headrace._options import DatasetOptions
 from headrace._runtime import Failures
 from headrace._slicing import LaneIterDataset, slice_parents
 from headrace._steps import name_of
+from headrace.ops._tokens import is_native_chunk
 from headrace.transforms import FlatMap
 
 T = TypeVar("T")
@@ -75,15 +76,17 @@ class FlatMapIterDataset(BuiltInIterDataset[T]):
         self._transform = transform
 
     def _runs_user_code(self) -> bool:
-        return True
+        return not is_native_chunk(self._transform)
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        stream = lowering.ahead(lowering.stream(self._parent, demand.but(unit=1, history=True)))
+        stream = lowering.stream(self._parent, demand.but(unit=1, history=True))
+        if is_native_chunk(self._transform):
+            return _native.chunk_stream(stream, self._transform._arguments())
         transform: Any = self._transform
         function = lowering.hold(
             transform.flat_map if hasattr(transform, "flat_map") else transform
         )
-        return stream.flat_map(f"flat_map({name_of(self._transform)})", function)
+        return lowering.ahead(stream).flat_map(f"flat_map({name_of(transform)})", function)
 
 
 class SkipErrorsIterDataset(BuiltInIterDataset[T]):
@@ -242,6 +245,7 @@ class InterleaveIterDataset(BuiltInIterDataset[T]):
             _check_buffer_size(make_iter_buffer_size) if num_make_iter_threads else 0
         )
         self._buffer_size = _check_buffer_size(iter_buffer_size)
+        self._only_reads = self._buffer_size > 0  # Its inputs then run ahead already.
 
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
         self._datasets = self._datasets[sl]

@@ -27,6 +27,8 @@ class ParquetIterDataset(BuiltInIterDataset[T]):
         **read_kwargs: For `pyarrow.parquet.ParquetFile`, such as `filesystem`.
     """
 
+    _only_reads = True
+
     def __init__(self, path: Path | Sequence[Path], **read_kwargs: Any) -> None:
         super().__init__()
         self._paths = [path] if isinstance(path, str | bytes | os.PathLike) else list(path)

@@ -40,6 +40,7 @@ from headrace.ops._branch import Choose, RandomApply, RandomChoice
 from headrace.ops._clean_text import CleanText
 from headrace.ops._record import Feature, ParseExample, ParseSequenceExample, Rename, Select
 from headrace.ops._tensor import Cast, DecodeRaw, OneHot, PadOrTrim, Reshape, Scale
+from headrace.ops._tokens import Chunk, ShiftLeft, Tokenize
 
 __all__ = [
     "AdjustBrightness",
@@ -51,6 +52,7 @@ __all__ = [
     "Autocontrast",
     "Cast",
     "Choose",
+    "Chunk",
     "CleanText",
     "ColorJitter",
     "ConvertColor",
@@ -85,6 +87,8 @@ __all__ = [
     "Rotate",
     "Scale",
     "Select",
+    "ShiftLeft",
     "Solarize",
+    "Tokenize",
     "TrivialAugmentWide",
 ]

@@ -1,27 +1,12 @@
 #include <algorithm>
 
 #include "headrace/base/bytes.h"
-#include "headrace/data/convert.h"
 #include "headrace/ops/field_operator.h"
 #include "headrace/ops/registry.h"
+#include "headrace/ops/tensor/padding_item.h"
 
 namespace headrace::ops {
 namespace {
-
-// One item of `dtype`. An integer type must hold the value exactly.
-template <class Number>
-std::string number_as_item(Number value, DType dtype) {
-  const DType own = std::is_integral_v<Number> ? DType::kInt64 : DType::kFloat64;
-  std::string item(item_size(dtype), '\0');
-  converter(own, dtype)(reinterpret_cast<const char*>(&value), item.data(), 1);
-  Number back{};
-  converter(dtype, own)(item.data(), reinterpret_cast<char*>(&back), 1);
-  if (!is_float(dtype) && (back != value || (value < 0 && !is_signed(dtype)))) {
-    fail(ErrorKind::kValue, "the padding value ", Json(value).describe(), " does not fit in ",
-         dtype_name(dtype));
-  }
-  return item;
-}
 
 class PadOrTrim final : public FieldOperator {
  public:
@@ -73,11 +58,7 @@ class PadOrTrim final : public FieldOperator {
   }
 
   std::string padding_item(DType dtype) const {
-    if (!is_string(dtype)) {
-      const auto* integer = std::get_if<int64_t>(&value_->value());
-      return integer != nullptr ? number_as_item(*integer, dtype)
-                                : number_as_item(value_->as_number(), dtype);
-    }
+    if (!is_string(dtype)) return padding_number(*value_, dtype);
     std::string item;
     append_fixed(item,
                  *value_ == Json(0) ? std::string_view("") : std::string_view(value_->as_string()));
