@@ -6,6 +6,7 @@ With no seconds it checks the output instead.
 import json
 import sys
 import time
+from collections.abc import Iterator
 
 import psutil
 
@@ -22,6 +23,16 @@ def peak_megabytes() -> float:
     return total / 1024
 
 
+def rest_of_pass(counts: Iterator[int]) -> dict[str, float]:
+    records, megabytes = 0, 0.0
+    began = ended = weighed = time.perf_counter()
+    for count in counts:
+        records, ended = records + count, time.perf_counter()
+        if ended - weighed > 0.5:  # Workers have left by the end.
+            megabytes, weighed = peak_megabytes(), ended
+    return {"rate": records / (ended - began), "megabytes": max(megabytes, peak_megabytes())}
+
+
 def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
     workload = WORKLOADS[workload_name]
     contestant = workload.contestants[name]
@@ -34,6 +45,9 @@ def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
     batches = start()
     next(batches)
     first_batch = time.perf_counter() - began
+
+    if workload.is_one_pass:
+        return {"first_batch": first_batch} | rest_of_pass(map(workload.records_in, batches))
 
     def rate_over(duration: float) -> float:
         records, began = 0, time.perf_counter()

@@ -35,3 +35,6 @@ class Workload:
     first_batch_seconds: float | None = None  # A target for Headrace's contestants.
     # Takes the name of a contestant's data, writes the files if they are missing, and lists them.
     files: Callable[[str], list[str]] = inputs.prepare
+    is_one_pass: bool = (
+        False  # The streams end, and are timed from their first batch to their last.
+    )

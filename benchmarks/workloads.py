@@ -3,9 +3,11 @@
 import image_workloads
 import maxtext_workloads
 import record_workloads
+import token_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
     **image_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
+    **token_workloads.WORKLOADS,
 }
