@@ -155,8 +155,11 @@ def _policy(limits: _Limits, bins: int, allowed: Sequence[int]) -> list[Rule]:
 
     shares = [i / (bins - 1) for i in allowed]
     shear = signed([math.degrees(math.atan(slope)) for slope in spaced(0, limits.shear)])
-    shifts = [limits.shift * share for share in shares]
-    shift = signed([int(s + 1e-9) for s in shifts] if limits.shift_unit == "pixels" else shifts)
+    shift = signed(
+        [int(pixels) for pixels in spaced(0, limits.shift)]
+        if limits.shift_unit == "pixels"
+        else [limits.shift * share for share in shares]
+    )
     factor = signed(spaced(0, limits.enhancement), 1)
     return [
         {"kind": "identity", "values": []},

@@ -13,9 +13,14 @@ using Color = std::array<int, 3>;
 
 [[gnu::always_inline]] inline int saturate(int value) { return std::min(std::max(value, 0), 255); }
 
+// The tiny term vanishes beside any divisor but zero, and so makes 0 / 0 zero without a branch.
+[[gnu::always_inline]] inline float ratio(int dividend, int divisor) {
+  return static_cast<float>(dividend) / (static_cast<float>(divisor) + 1e-20F);
+}
+
 // In floats, since processors divide no vectors of integers. Exact for the ranges used here.
 [[gnu::always_inline]] inline int quotient(int dividend, int divisor) {
-  return static_cast<int>(static_cast<float>(dividend) / static_cast<float>(divisor));
+  return static_cast<int>(ratio(dividend, divisor));
 }
 
 [[gnu::always_inline]] inline int pick(bool first, int one, int other) {
@@ -39,11 +44,10 @@ using Color = std::array<int, 3>;
   const int primary = pick(r == high, 0, pick(g == high, 2, 4));
   const int side = pick(pick(r == high, b, pick(g == high, r, g)) == low, 1, -1);
   const float sixths =
-      static_cast<float>(primary + side) -
-      static_cast<float>(side * (high - middle)) / static_cast<float>(std::max(high - low, 1));
+      static_cast<float>(primary + side) - ratio(side * (high - middle), high - low);
   const float turns = sixths / 6 + static_cast<float>(pick(sixths < 0, 1, 0));
-  return {pick(high == low, 0, static_cast<int>(turns * 255)),
-          quotient((high - low) * 255, std::max(high, 1)), high};
+  return {pick(high == low, 0, static_cast<int>(turns * 255)), quotient((high - low) * 255, high),
+          high};
 }
 
 [[gnu::always_inline]] inline Color from_hsv(int hue, int saturation, int high) {

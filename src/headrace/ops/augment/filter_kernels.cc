@@ -12,9 +12,11 @@
 // The order matters: foreach_target.h includes this file again for each instruction set.
 #include <hwy/highway.h>
 
-// The compiler vectorises these loops for each instruction set.
+// The compiler vectorises the plain loops here for each instruction set.
 HWY_BEFORE_NAMESPACE();
 namespace headrace::ops::augment::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 void sharpen_kernel(const uint8_t* HWY_RESTRICT from, uint8_t* HWY_RESTRICT to,
                     const Extent& extent, float factor) {
@@ -40,38 +42,58 @@ HWY_INLINE size_t mirrored(size_t at, size_t size) {
   return std::min(within, period - within);
 }
 
-// `sums` has room for two rows, and for the margins of one.
-void blur_kernel(const uint8_t* from, uint8_t* to, const Extent& extent,
-                 std::span<const float> across, std::span<const float> down, float* sums) {
+// `columns` has room for a row, and for a margin on either side. Rows are at least a vector long.
+template <class Floats>
+void blur_rows(Floats floats, const uint8_t* from, uint8_t* to, const Extent& extent,
+               std::span<const float> across, std::span<const float> down, float* columns) {
+  const hn::Rebind<int32_t, Floats> integers;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const size_t lanes = hn::Lanes(floats);
   const size_t pixel = extent.channels;
   const size_t stride = extent.width * pixel;
-  float* HWY_RESTRICT totals = sums;
-  float* HWY_RESTRICT columns = sums + stride + across.size() * pixel;
+  const auto widened = [&](const uint8_t* at)
+                           HWY_ATTR { return hn::PromoteTo(integers, hn::LoadU(bytes, at)); };
+  std::vector<std::pair<const uint8_t*, const uint8_t*>> rows(down.size());
   for (size_t y = 0; y < extent.height; ++y) {
-    const uint8_t* HWY_RESTRICT middle = from + y * stride;
-    float weight = down[0];
-    for (size_t i = 0; i < stride; ++i) columns[i] = weight * static_cast<float>(middle[i]);
-    for (size_t tap = 1; tap < down.size(); ++tap) {
-      const uint8_t* HWY_RESTRICT above = from + mirrored(y - tap, extent.height) * stride;
-      const uint8_t* HWY_RESTRICT below = from + mirrored(y + tap, extent.height) * stride;
-      weight = down[tap];
-      for (size_t i = 0; i < stride; ++i)
-        columns[i] += weight * static_cast<float>(above[i] + below[i]);
+    for (size_t tap = 0; tap < down.size(); ++tap) {
+      rows[tap] = {from + mirrored(y - tap, extent.height) * stride,
+                   from + mirrored(y + tap, extent.height) * stride};
     }
-    weight = across[0];
-    for (size_t i = 0; i < stride; ++i) totals[i] = weight * columns[i] + 0.5F;
+    for (size_t next = 0; next < stride; next += lanes) {
+      const size_t i = std::min(next, stride - lanes);
+      auto sum = hn::Zero(floats);
+      for (size_t tap = 0; tap < down.size(); ++tap) {
+        const auto pair = hn::Add(widened(rows[tap].first + i), widened(rows[tap].second + i));
+        sum = hn::Add(sum, hn::Mul(hn::ConvertTo(floats, pair), hn::Set(floats, down[tap])));
+      }
+      hn::StoreU(sum, floats, columns + i);
+    }
     for (size_t tap = 1; tap < across.size(); ++tap) {
-      float* left = columns - tap * pixel;
-      float* right = columns + tap * pixel;
-      std::copy_n(columns + mirrored(-tap, extent.width) * pixel, pixel, left);
-      std::copy_n(columns + mirrored(extent.width - 1 + tap, extent.width) * pixel, pixel,
-                  right + stride - pixel);
-      weight = across[tap];
-      for (size_t i = 0; i < stride; ++i) totals[i] += weight * (left[i] + right[i]);
+      const size_t last = extent.width - 1 + tap;
+      std::copy_n(columns + mirrored(-tap, extent.width) * pixel, pixel, columns - tap * pixel);
+      std::copy_n(columns + mirrored(last, extent.width) * pixel, pixel, columns + last * pixel);
     }
-    uint8_t* HWY_RESTRICT row = to + y * stride;
-    for (size_t i = 0; i < stride; ++i) row[i] = static_cast<uint8_t>(static_cast<int>(totals[i]));
+    for (size_t next = 0; next < stride; next += lanes) {
+      const size_t i = std::min(next, stride - lanes);
+      auto sum = hn::Zero(floats);
+      for (size_t tap = 0; tap < across.size(); ++tap) {
+        const auto pair = hn::Add(hn::LoadU(floats, columns + i - tap * pixel),
+                                  hn::LoadU(floats, columns + i + tap * pixel));
+        sum = hn::Add(sum, hn::Mul(pair, hn::Set(floats, across[tap])));
+      }
+      const auto rounded = hn::ConvertTo(integers, hn::Add(sum, hn::Set(floats, 0.5F)));
+      hn::StoreU(hn::DemoteTo(bytes, rounded), bytes, to + y * stride + i);
+    }
   }
+}
+
+void blur_kernel(const uint8_t* from, uint8_t* to, const Extent& extent,
+                 std::span<const float> across, std::span<const float> down) {
+  std::vector<float> padded((extent.width + 2 * across.size()) * extent.channels);
+  float* columns = padded.data() + across.size() * extent.channels;
+  if (const hn::ScalableTag<float> floats; extent.width * extent.channels >= hn::Lanes(floats))
+    return blur_rows(floats, from, to, extent, across, down, columns);
+  blur_rows(hn::CappedTag<float, 1>(), from, to, extent, across, down, columns);
 }
 
 // Written in differences, so that a flat area keeps its value.
@@ -89,12 +111,12 @@ HWY_INLINE float between(const float (&v)[kTaps], float t) {
 template <size_t kTaps>
 void interpolate_run(const uint8_t* from, const Extent& extent, Line line, size_t count,
                      uint8_t* to) {
-  constexpr size_t kRun = 32;
+  constexpr size_t kRun = 112;  // Rows of a power of two would share the cache's sets.
   const size_t pixel = extent.channels;
   const size_t stride = extent.width * pixel;
-  uint32_t words[kTaps][kTaps][kRun] = {};
-  uint32_t past_x[kRun] = {};
-  uint32_t past_y[kRun] = {};
+  uint32_t words[kTaps][kTaps][kRun];
+  uint32_t past_x[kRun];
+  uint32_t past_y[kRun];
   for (size_t done = 0; done < count; done += kRun) {
     const size_t run = std::min(kRun, count - done);
     for (size_t i = 0; i < run; ++i, line.x += line.step_x, line.y += line.step_y) {
@@ -106,12 +128,13 @@ void interpolate_run(const uint8_t* from, const Extent& extent, Line line, size_
       past_x[i] = static_cast<uint32_t>(line.x);
       past_y[i] = static_cast<uint32_t>(line.y);
     }
-    uint32_t results[kRun] = {};
+    uint32_t results[kRun];
+    std::fill_n(results, run, 0);
     const auto fraction = [](uint32_t bits) {
       return static_cast<float>(static_cast<int>(bits >> 8)) * 0x1p-24F;
     };
     for (uint32_t shift = 0; shift < 8 * pixel; shift += 8) {
-      for (size_t i = 0; i < kRun; ++i) {
+      for (size_t i = 0; i < run; ++i) {
         float rows[kTaps];
         for (size_t y = 0; y < kTaps; ++y) {
           float values[kTaps];
@@ -124,7 +147,7 @@ void interpolate_run(const uint8_t* from, const Extent& extent, Line line, size_
       }
     }
     uint8_t packed[4 * kRun];
-    for (size_t i = 0; i < kRun; ++i) std::memcpy(packed + i * pixel, &results[i], 4);
+    for (size_t i = 0; i < run; ++i) std::memcpy(packed + i * pixel, &results[i], 4);
     std::memcpy(to + done * pixel, packed, run * pixel);
   }
 }
@@ -196,9 +219,10 @@ HWY_AFTER_NAMESPACE();
 namespace headrace::ops::augment {
 namespace {
 
-// From the middle outwards. Taps that together could add a hundredth of a level are left out.
+// For pairs of taps from the middle outwards, so the first counts half. Taps that together could
+// add no more than a hundredth of a level are left out.
 std::vector<float> gaussian_weights(double sigma, size_t radius) {
-  std::vector<double> curve = {1};
+  std::vector<double> curve = {0.5};
   double total = 1;
   for (size_t tap = 1; tap <= radius && static_cast<double>(tap) <= 4.2 * sigma + 0.6; ++tap) {
     curve.push_back(std::exp(-0.5 * std::pow(static_cast<double>(tap) / sigma, 2)));
@@ -226,8 +250,7 @@ void blur(const uint8_t* from, uint8_t* to, const Extent& extent, double sigma, 
           size_t down) {
   const std::vector<float> row = gaussian_weights(sigma, across);
   const std::vector<float> column = gaussian_weights(sigma, down);
-  std::vector<float> sums(2 * (extent.width + row.size()) * extent.channels);
-  HWY_DYNAMIC_DISPATCH(blur_kernel)(from, to, extent, row, column, sums.data());
+  HWY_DYNAMIC_DISPATCH(blur_kernel)(from, to, extent, row, column);
 }
 
 void interpolate(const uint8_t* from, const Extent& extent, size_t taps, Line line, size_t count,
