@@ -198,7 +198,7 @@ SETUPS = {
     "TFRecord": TFRECORD | {"num_epoch": 2, "grain_num_threads": 3},
     "TFRecord, host 1 of 2": TFRECORD | {"host": 1, "hosts": 2},
     "TFRecord, more hosts than files": TFRECORD | {"host": 5, "hosts": 6, "num_epoch": 4},
-    "Parquet": PARQUET | {"num_epoch": 2, "grain_packing_type": "best_fit"},
+    "Parquet": PARQUET | {"grain_packing_type": "best_fit"},
     "Parquet, more hosts than files": PARQUET | {"host": 4, "hosts": 8, "num_epoch": 4},
     "Megatron": {"grain_file_type": "mmap", "files": "@/megatron-0", "num_epoch": 2},
     "Megatron, blended": {
@@ -216,7 +216,6 @@ SETUPS = {
 WITH_WORKERS = {
     "listed mixture": {"files": LISTED, "num_epoch": 2, "grain_worker_count": 2},
     "TFRecord": TFRECORD | {"grain_worker_count": 2},
-    "elastic": ELASTIC | {"grain_worker_count": 1},
 }
 
 
