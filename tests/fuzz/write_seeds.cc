@@ -83,6 +83,22 @@ void tfrecord_seeds(Sink add) {
   }
 }
 
+void text_seeds(Sink add) {
+  using namespace std::string_view_literals;
+  const std::string_view lines = "\xef\xbb\xbfone\r\n\n \ntw\xc3\xb6";
+  std::string gzip;
+  Deflater(ZlibContainer::kGzip).deflate(lines, true, [&](auto bytes) { gzip += bytes; });
+  const std::string_view zstd = "\x28\xb5\x2f\xfd\x20\x03\x19\0\0a\nb"sv;
+  for (const auto seed : {lines, std::string_view(gzip), zstd, "\xff\xfex\0\n\0=\xd8\0\xde"sv})
+    add("lines", seed);
+  add("json_lines", R"({"a": "x\n\ud83d\ude00", "b": [1, 20, -3], "c": {"d": [null, "\ud800"]}})"
+                    "\n"
+                    R"({"b": [0.5, NaN, 1e999], "\u0061": true, "c": 18446744073709551616})");
+  add("clean_text",
+      "<p class='a>b'>The &amp; &#x130; \u0391\u03a3 e\u0323\u0301 it's</p><!-- c -->"
+      "<script>x</script>&notit; \ufb01 \U0001f469\u200d\U0001f467\n");
+}
+
 std::string delimited(uint64_t number, std::string_view payload) {
   std::string message;
   append_delimited_field(message, number, payload);
@@ -119,6 +135,7 @@ int main(int argc, char** argv) try {
   headrace::array_record_seeds(add);
   headrace::tfrecord_seeds(add);
   headrace::example_seeds(add);
+  headrace::text_seeds(add);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <optional>
 #include <unordered_set>
+#include <utility>
 
 #include "headrace/ops/field_operator.h"
 #include "headrace/ops/registry.h"
@@ -28,6 +30,32 @@ bool lists(const Json& names, std::string_view name) {
                              [&](const Json& at) { return at.as_string() == name; });
 }
 
+// Most words are no stop words, and a look at their ends shows it without hashing them.
+class WordSet {
+ public:
+  void insert(const std::string& key) {
+    if (key.empty()) return;
+    keys_.insert(key);
+    outlines_.set(outline_of(key));
+  }
+
+  bool empty() const { return keys_.empty(); }
+  bool contains(const std::string& key) const { return keys_.contains(key); }
+
+  // `word` is ASCII, in any case.
+  bool may_contain(std::string_view word) const {
+    return !word.empty() && outlines_[outline_of(word)];
+  }
+
+ private:
+  static size_t outline_of(std::string_view word) {
+    return (word.size() & 15) << 10 | (word.front() & 31) << 5 | (word.back() & 31);
+  }
+
+  std::unordered_set<std::string> keys_;
+  std::bitset<size_t{1} << 14> outlines_;
+};
+
 struct Rules {
   explicit Rules(const Json& arguments)
       : lowercase(arguments.at("lowercase").as_bool()),
@@ -50,8 +78,9 @@ struct Rules {
     for (CodePoint code = 0; code < 0x80; ++code) {
       ascii_fates[code] = fate_of(code);
       const bool lowers = lowercase && code >= 'A' && code <= 'Z';
+      if (ascii_fates[code] == Fate::kEndsWord) plain_bytes[code] = ' ';
       if (ascii_fates[code] == Fate::kStays)
-        kept_bytes[code] = static_cast<char>(lowers ? code | 0x20 : code);
+        plain_bytes[code] = static_cast<char>(lowers ? code | 0x20 : code);
     }
   }
 
@@ -74,6 +103,8 @@ struct Rules {
     return is_apostrophe ? Fate::kStaysWithinWord : Fate::kEndsWord;
   }
 
+  bool judges_words() const { return shortest_word > 1 || !stop_keys.empty(); }
+
   bool lowercase;
   bool keeps_newlines;
   bool drops_punctuation;
@@ -84,22 +115,29 @@ struct Rules {
   std::optional<Normalizer> normalizer;
   std::vector<CodePoint> unwanted;
   std::array<Fate, 0x80> ascii_fates{};
-  std::array<char, 0x100> kept_bytes{};  // What the ASCII that stays becomes; else zero.
-  std::unordered_set<std::string> stop_keys;
+  // What the ASCII that stays or ends a word becomes; else zero.
+  std::array<char, 0x100> plain_bytes{};
+  WordSet stop_keys;
   size_t shortest_word = 1;
 };
 
 // A word without the punctuation around it.
 std::string_view core_of(std::string_view word) {
-  const auto is_edge = [](CodePoint code) {
-    if ((code | 0x20) >= 'a' && (code | 0x20) <= 'z') return false;
-    return kind_of(code) == kPunctuation;
-  };
+  const auto is_letter = [](char at) { return (at | 0x20) >= 'a' && (at | 0x20) <= 'z'; };
+  if (word.empty() || (is_letter(word.front()) && is_letter(word.back()))) return word;
+  const auto is_edge = [](CodePoint code) { return kind_of(code) == kPunctuation; };
   for (size_t at = 0; !word.empty() && is_edge(next_character(word, at)); at = 0)
     word.remove_prefix(at);
   for (size_t at = word.size(); at > 0 && is_edge(previous_character(word, at));)
     word = word.substr(0, at);
   return word;
+}
+
+// The size of the terminal's code for a colour, if `text` begins with one.
+size_t colour_code_size(std::string_view text) {
+  if (!text.starts_with("\x1b[")) return 0;
+  const size_t last = text.find_first_not_of("0123456789;", 2);
+  return last != std::string_view::npos && (text[last] == 'm' || text[last] == 'K') ? last + 1 : 0;
 }
 
 // For one thread.
@@ -128,30 +166,61 @@ class Cleaner {
 
  private:
   void write_words(std::string_view text) {
-    bool last_stayed = false;
-    for (size_t at = 0; (last_stayed |= copy_plain_run(text, at)), at < text.size();) {
-      const size_t start = at;
-      const auto byte = static_cast<uint8_t>(text[at]);
-      const Fate fate =
-          byte < 0x80 ? (++at, rules_.ascii_fates[byte]) : rules_.fate_of(next_character(text, at));
-      last_stayed = fate == Fate::kStays || (fate == Fate::kJoins && last_stayed) ||
-                    (fate == Fate::kStaysWithinWord && last_stayed && letter_stays_at(text, at));
-      if (last_stayed) {
-        write_character(text, start, at);
-      } else if (fate != Fate::kVanishes && fate != Fate::kJoins) {
-        end_word(fate == Fate::kEndsLine ? '\n' : ' ');
-      }
+    const bool judges_words = rules_.judges_words();
+    last_stayed_ = false;
+    for (size_t at = 0; at < text.size();) {
+      const size_t plain = judges_words ? copy_word(text.substr(at)) : copy_words(text.substr(at));
+      if (plain > 0) last_stayed_ = end_ != word_;
+      at += plain;
+      if (at < text.size()) at = write_character(text, at);
     }
   }
 
-  bool copy_plain_run(std::string_view text, size_t& at) {
-    const char* kept = rules_.kept_bytes.data();
+  // These two copy what `plain_bytes` decides, and return how many bytes they have used.
+  size_t copy_word(std::string_view text) {
+    const char* plain = rules_.plain_bytes.data();
+    char* const target = end_;
+    size_t size = 0;
+    for (char byte = 0;
+         size < text.size() && (byte = plain[static_cast<uint8_t>(text[size])]) > ' ';)
+      target[size++] = byte;
+    end_ += size;
+    return size;
+  }
+
+  // No branch depends on where words end, as it could not be predicted.
+  size_t copy_words(std::string_view text) {
+    const char* plain = rules_.plain_bytes.data();
     char* end = end_;
-    size_t next = at;
-    for (; next < text.size() && kept[static_cast<uint8_t>(text[next])] != 0; ++next)
-      *end++ = kept[static_cast<uint8_t>(text[next])];
+    bool follows_space = end_ == word_;
+    size_t size = 0;
+    for (; size < text.size(); ++size) {
+      const char byte = plain[static_cast<uint8_t>(text[size])];
+      if (byte == 0) break;
+      *end = byte;
+      end += 1 - (int{byte == ' '} & int{follows_space});
+      follows_space = byte == ' ';
+    }
     end_ = end;
-    return std::exchange(at, next) != next;
+    if (follows_space) word_ = end;
+    return size;
+  }
+
+  // Returns where the next one begins.
+  size_t write_character(std::string_view text, size_t start) {
+    if (const size_t size = colour_code_size(text.substr(start))) return start + size;
+    const auto byte = static_cast<uint8_t>(text[start]);
+    size_t next = byte < 0x80 ? start + 1 : start;
+    const Fate fate =
+        byte < 0x80 ? rules_.ascii_fates[byte] : rules_.fate_of(next_character(text, next));
+    last_stayed_ = fate == Fate::kStays || (fate == Fate::kJoins && last_stayed_) ||
+                   (fate == Fate::kStaysWithinWord && last_stayed_ && letter_stays_at(text, next));
+    if (last_stayed_) {
+      keep(text, start, next);
+    } else if (fate != Fate::kVanishes && fate != Fate::kJoins) {
+      end_word(fate == Fate::kEndsLine ? '\n' : ' ');
+    }
+    return next;
   }
 
   bool letter_stays_at(std::string_view text, size_t at) const {
@@ -160,7 +229,8 @@ class Cleaner {
     return kind_of(code) == kLetter && rules_.fate_of(code) == Fate::kStays;
   }
 
-  void write_character(std::string_view text, size_t begin, size_t end) {
+  void keep(std::string_view text, size_t begin, size_t end) {
+    word_is_ascii_ = false;
     std::string_view character = text.substr(begin, end - begin);
     if (rules_.lowercase) {
       scratch_.clear();
@@ -179,13 +249,17 @@ class Cleaner {
       if (separator == '\n' && end_ != clean_.data()) end_[-1] = separator;
     }
     word_ = end_;
+    word_is_ascii_ = true;
   }
 
   bool is_wanted(std::string_view word) {
-    if (rules_.shortest_word <= 1 && rules_.stop_keys.empty()) return true;
+    if (!rules_.judges_words()) return true;
     word = core_of(word);
-    if (rules_.shortest_word > 1 && !has_graphemes(word, rules_.shortest_word)) return false;
-    if (rules_.stop_keys.empty()) return true;
+    if (const size_t shortest = rules_.shortest_word; shortest > 1) {
+      if (word_is_ascii_ ? word.size() < shortest : !has_graphemes(word, shortest)) return false;
+    }
+    if (word_is_ascii_ ? !rules_.stop_keys.may_contain(word) : rules_.stop_keys.empty())
+      return true;
     fold(word, scratch_);
     return !rules_.stop_keys.contains(scratch_);
   }
@@ -198,18 +272,20 @@ class Cleaner {
   std::string scratch_;
   char* word_ = nullptr;  // Where, in `clean_`, the word under way begins.
   char* end_ = nullptr;
+  bool word_is_ascii_ = true;
+  bool last_stayed_ = false;
 };
 
 Rules parse_rules(const Json& arguments) {
   Rules rules(arguments);
   // Stop words are cleaned as the text is, or those with accents or digits might never match.
-  std::unordered_set<std::string> keys;
+  WordSet keys;
   Cleaner cleaner(rules);
   std::string key;
   for (const Json& word : arguments.at("stop_words").as_list()) {
     if (!is_utf8(word.as_string())) fail(ErrorKind::kValue, "a stop word is not UTF-8");
     fold(core_of(cleaner.clean(word.as_string())), key);
-    if (!key.empty()) keys.insert(key);
+    keys.insert(key);
   }
   rules.stop_keys = std::move(keys);
   rules.shortest_word = std::max<int64_t>(1, arguments.at("min_word_length").as_int());

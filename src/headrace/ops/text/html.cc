@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstring>
 
 #include "headrace/base/text.h"
 #include "headrace/ops/text/unicode.h"
@@ -21,11 +22,16 @@ bool is_letter(char at) { return (at | 0x20) >= 'a' && (at | 0x20) <= 'z'; }
 bool is_alphanumeric(char at) { return is_letter(at) || (at >= '0' && at <= '9'); }
 bool is_space(char at) { return at == ' ' || (at >= '\t' && at <= '\r'); }
 
+// Unlike rfind(), this takes many bytes at a time.
+size_t find_last(std::string_view text, char wanted) {
+  const void* found = text.empty() ? nullptr : memrchr(text.data(), wanted, text.size());
+  return found == nullptr ? kNone : static_cast<const char*>(found) - text.data();
+}
+
 // Finds where markup ends. No search that fails is made twice.
 class Markup {
  public:
-  explicit Markup(std::string_view html)
-      : html_(html), last_close_(html.rfind('>')), last_comment_close_(html.rfind("-->")) {}
+  explicit Markup(std::string_view html) : html_(html), last_close_(find_last(html, '>')) {}
 
   // The end of the markup that the `<` at `open` begins, or kNone. Sets whether it parts words.
   size_t end_of(size_t open, bool& parts_words) {
@@ -33,8 +39,9 @@ class Markup {
     if (last_close_ == kNone || last_close_ < open) return kNone;
     const std::string_view rest = html_.substr(open + 1);
     if (rest.starts_with("!--")) {
-      if (last_comment_close_ == kNone || last_comment_close_ < open + 2) return kNone;
-      return html_.find("-->", open + 2) + 3;
+      const size_t close = comments_close_ ? html_.find("-->", open + 2) : kNone;
+      comments_close_ = close != kNone;
+      return comments_close_ ? close + 3 : kNone;
     }
     if ((rest[0] == '!' || rest[0] == '?') && is_letter(rest[1])) return html_.find('>', open) + 1;
 
@@ -84,7 +91,7 @@ class Markup {
 
   const std::string_view html_;
   const size_t last_close_;
-  const size_t last_comment_close_;
+  bool comments_close_ = true;
   bool quotes_pair_up_ = true;
   bool script_is_never_closed_ = false;
   bool style_is_never_closed_ = false;

@@ -24,11 +24,11 @@ std::span<const CodePoint> expand(CodePoint code, int options, Expansion& room) 
   return {room.data(), static_cast<size_t>(std::clamp<ptrdiff_t>(size, 0, std::ssize(room)))};
 }
 
-bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+bool is_ascii_byte(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 
 size_t skip_ascii(std::string_view text, size_t at) {
   while (text.size() - at >= 8 && (load<uint64_t>(&text[at]) & 0x8080808080808080) == 0) at += 8;
-  while (at < text.size() && is_ascii(text[at])) ++at;
+  while (at < text.size() && is_ascii_byte(text[at])) ++at;
   return at;
 }
 
@@ -129,7 +129,7 @@ void fold(std::string_view word, std::string& key) {
 }
 
 bool has_graphemes(std::string_view text, size_t count) {
-  if (skip_ascii(text, 0) == text.size()) return text.size() >= count;
+  if (text.empty()) return count == 0;
   size_t at = 0;
   size_t found = 1;
   utf8proc_int32_t state = 0;
@@ -149,7 +149,7 @@ void Normalizer::normalize(std::string_view text, std::string& normal) {
     const size_t begin = first > done && first < text.size() ? first - 1 : first;
     normal += text.substr(done, begin - done);
     if (first == text.size()) return;
-    done = std::find_if(text.begin() + first, text.end(), is_ascii) - text.begin();
+    done = std::find_if(text.begin() + first, text.end(), is_ascii_byte) - text.begin();
     append_normal(text.substr(begin, done - begin), normal);
   }
 }

@@ -1,0 +1,410 @@
+"""Text and JSON Lines files against Python's own readers."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import pickle
+import struct
+import tarfile
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import headrace
+from headrace import ops, records
+from headrace.sources import JsonlDataSource, TextLineDataSource
+from support import assert_same, block_size, run_script
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
+
+def in_parts(compress, joint=b""):
+    return lambda data: joint.join([b"", compress(data[:3]), compress(b""), compress(data[3:])])
+
+
+PACKINGS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "zstd": zstd,
+    "gzip members": in_parts(gzip.compress),
+    "zstd frames": in_parts(zstd, struct.pack("<II", 0x184D2A50, 2) + b"\n\n"),
+}
+each_packing = pytest.mark.parametrize("pack", PACKINGS.values(), ids=PACKINGS)
+each_cached_kind = pytest.mark.parametrize("pack", [bytes, zstd])
+
+
+@pytest.fixture(scope="module")
+def save(tmp_path_factory):
+    def write(content):
+        path = tmp_path_factory.mktemp("text") / "file"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "lines"
+
+
+def read_all(source):
+    return source.__getitems__(range(len(source)))
+
+
+def refusal(action, *arguments):
+    with pytest.raises(headrace.DataError) as caught:
+        action(*arguments)
+    return caught.value
+
+
+@given(
+    lines=st.lists(st.text("a é😀\t\u2028\x0c", max_size=5), max_size=8),
+    end=st.sampled_from(["\n", "\r\n", "\r", "\r\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", None]),
+    pack=st.sampled_from(list(PACKINGS.values())),
+    ends_last_line=st.booleans(),
+)
+def test_text_reads_alike_however_it_is_saved(save, lines, end, encoding, pack, ends_last_line):
+    text = end.join(lines) + (end if lines and (ends_last_line or not lines[-1]) else "")
+    path = save(pack(("\ufeff" + text).encode(encoding) if encoding else text.encode()))
+    assert list(TextLineDataSource(path)) == lines
+    filled = [line for line in lines if line.strip(" \t")]
+    assert list(TextLineDataSource(path, skip_blank_lines=True)) == filled
+
+
+@each_packing
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_lines_may_span_the_pieces_of_a_scan(save, pack, encoding):
+    lines = [
+        "😀x" * 150_000,
+        " " * 600_000,
+        " " * 600_000 + "x",
+        "a\rb\0",
+        *map(str, range(50_000)),
+    ]
+    path = save(pack("\r\n".join(lines).encode(encoding)))
+    assert read_all(TextLineDataSource(path)) == lines
+    assert read_all(TextLineDataSource(path, skip_blank_lines=True)) == lines[:1] + lines[2:]
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3, 64])
+def test_a_shuffled_stream_over_shards_resumes_anywhere(save, slots):
+    shards = [[{"n": n, "s": str(n)} for n in range(start, start + 5)] for start in (0, 5, 10)]
+    texts = ["\n\n".join(map(json.dumps, shard)).encode() for shard in shards]
+    paths = [save(texts[0]), save(""), save(gzip.compress(texts[1])), save(zstd(texts[2]))]
+    source = pickle.loads(pickle.dumps(JsonlDataSource(paths)))
+    dataset = headrace.MapDataset.source(source).shuffle(1).repeat(2)
+    flat = [row for shard in shards for row in shard]
+    expected = list(headrace.MapDataset.source(flat).shuffle(1).repeat(2))
+    with block_size(slots):
+        iterator = iter(dataset)
+        for done in range(len(expected)):
+            resumed = iter(dataset)
+            resumed.set_state(json.loads(json.dumps(iterator.get_state())))
+            assert_same(list(resumed), expected[done:])
+            next(iterator)
+
+
+def test_options_are_part_of_a_source(save):
+    path = save('{"a": 1, "b": 2}\n\n')
+    sources = [JsonlDataSource(path), JsonlDataSource(path, ["b"]), TextLineDataSource(path)]
+    sources.append(TextLineDataSource(path, skip_blank_lines=True))
+    assert len({repr(source) for source in sources}) == 4
+    for source in sources:
+        copy = pickle.loads(pickle.dumps(source))
+        assert (repr(copy), list(copy)) == (repr(source), list(source))
+
+
+def test_a_line_that_is_not_utf8_fails_alone(save):
+    path = save(b"one\n\ncaf\xe9 noir\nthree\n")
+    source = TextLineDataSource(path, skip_blank_lines=True)
+    error = refusal(read_all, source)
+    assert (error.path, error.record) == (str(path), 1)
+    assert "line 3: the text is not UTF-8 from byte 4" in str(error)
+    assert list(headrace.MapDataset.source(source).skip_errors()) == ["one", "three"]
+
+
+def _archived(kind):
+    output = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(output, "w") as archive:
+            archive.writestr("a.txt", "one\ntwo\n")
+    else:
+        with tarfile.open(fileobj=output, mode="w:gz") as archive:
+            archive.addfile(tarfile.TarInfo("a.txt"))
+    return output.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (bz2.compress(b"a\n"), "bzip2"),
+        (lzma.compress(b"a\n"), "xz"),
+        (_archived("zip"), "zip"),
+        (_archived("tar"), "tar"),
+        (zstd(gzip.compress(b"a\n")), "twice"),
+        ("one\ntwo\n".encode("utf-16-le"), "UTF-16"),
+        ("一二三\n四五六\n七八九\n十百千\n".encode("utf-16-be"), "UTF-16"),
+        ("a\nb".encode("utf-16")[:-1], "line 2: the file is cut short"),
+        ("a\n\ud800b".encode("utf-16", "surrogatepass"), "line 2: the text is not valid UTF-16"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_files_are_refused_when_opened(save, content, cause):
+    path = save(content)
+    error = refusal(TextLineDataSource, path)
+    assert cause in str(error)
+    assert error.path == str(path)
+
+
+@pytest.mark.parametrize("writer", [records.ArrayRecordWriter, records.TFRecordWriter])
+def test_record_files_are_refused(tmp_path, writer):
+    with writer(tmp_path / "file") as output:
+        output.write(b"one\ntwo")
+    assert writer.__name__.removesuffix("Writer") in str(
+        refusal(JsonlDataSource, tmp_path / "file")
+    )
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zstd])
+def test_a_cut_or_extended_stream_is_refused(save, pack):
+    whole = pack(b"one\ntwo\nthree\n")
+    for content in [whole[:size] for size in range(4, len(whole))] + [whole + b"trailing"]:
+        assert "compressed" in str(refusal(TextLineDataSource, save(content)))
+
+
+@pytest.mark.parametrize("change", [b"one\n", b"uno\ndos\n", b"one\ntwo\nthree\n"])
+def test_a_file_that_changes_while_it_is_read_raises(save, change):
+    path = save("one\ntwo\n")
+    os.utime(path, (1, 1))
+    source = TextLineDataSource(path)
+    path.write_bytes(change)
+    assert refusal(source.__getitem__, 1).path == str(path)
+    assert list(TextLineDataSource(path)) == change.decode().split()
+
+
+@each_cached_kind
+def test_an_entry_is_used_again_and_has_the_documented_layout(save, cache, pack):
+    text = b"\xef\xbb\xbfa\n\n \nbc"
+    path = save(pack(text))
+    TextLineDataSource(path)
+    (entry,) = cache.iterdir()
+    inode, content = entry.stat().st_ino, entry.read_bytes()
+    assert len(JsonlDataSource(path)) == 2
+    assert entry.stat().st_ino == inode
+    copy = text if pack is zstd else b""
+    assert content.startswith(copy + struct.pack("<5I", 3, 5, 6, 8, 10))
+    checksums = 4 * 4 if copy else 0
+    assert content[len(copy) + 20 + checksums : -96] == struct.pack("<2q", 1, 2) + bytes(path)
+    assert content.endswith(struct.pack("<Q", 1) + b"hdrindex")
+
+
+@each_cached_kind
+def test_any_damage_to_an_entry_is_mended(save, cache, pack):
+    path = save(pack(b"one\n\ntwo"))
+    TextLineDataSource(path)
+    (entry,) = cache.iterdir()
+    whole = entry.read_bytes()
+    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
+    for damaged in [*flipped[:48], *flipped[48::7], whole[:-1], b""]:
+        entry.write_bytes(damaged)
+        assert list(TextLineDataSource(path, skip_blank_lines=True)) == ["one", "two"]
+
+
+def test_the_copy_may_be_harmed_while_it_is_in_use(save, cache):
+    source = TextLineDataSource(save(gzip.compress(b"one\ntwo\n")))
+    for harm in (b"ONE\nTWO\n", b""):
+        (entry,) = cache.iterdir()
+        entry.write_bytes(harm)
+        assert list(source) == ["one", "two"]
+
+
+@each_cached_kind
+def test_a_line_over_the_limit_is_refused(save, monkeypatch, pack):
+    monkeypatch.setenv("HEADRACE_MAX_RECORD_BYTES", "1000")
+    assert len(TextLineDataSource(save(pack(b"x" * 1000 + b"\r\n")))[0]) == 1000
+    path = save(pack(b"short\n" + b"x" * 1_000_000))
+    error = refusal(lambda: list(TextLineDataSource(path)))
+    assert "line 2" in str(error)
+    assert "HEADRACE_MAX_RECORD_BYTES" in str(error)
+
+
+def test_copies_stay_within_the_caches_limit(save, cache, monkeypatch):
+    monkeypatch.setenv("HEADRACE_MAX_CACHE_BYTES", "100kB")
+    path = save(zstd(b"line\n" * 100_000))
+    assert "HEADRACE_MAX_CACHE_BYTES" in str(refusal(TextLineDataSource, path))
+    assert not list(cache.iterdir())
+
+
+def test_many_shards_need_few_descriptors(tmp_path):
+    for n in range(600):
+        (tmp_path / f"part-{n}").write_bytes((zstd if n % 3 == 0 else bytes)(b'{"n": %d}' % n))
+    code = """
+        import resource, sys, headrace
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        source = headrace.sources.JsonlDataSource(sys.argv[1])
+        rows = headrace.MapDataset.source(source).shuffle(0)
+        print(sorted(row["n"] for row in rows) == list(range(600)))
+    """
+    assert run_script(code, tmp_path / "part-*").stdout == "True\n"
+
+
+def expected_value(value):
+    """What the documentation promises for a value of `json.loads`."""
+    if not isinstance(value, list):
+        return value
+    types = set(map(type, value))
+    integers = [item for item in value if type(item) is int]
+    if types <= {int} and all(-(2**63) <= item < 2**63 for item in integers):
+        return np.array(value, np.int64)
+    if types in ({float}, {int, float}) and all(abs(item) <= 2**53 for item in integers):
+        return np.array(value, np.float64)
+    return np.array(value) if types == {bool} else value
+
+
+def expected_row(line, columns=None):
+    row = json.loads(line)
+    return {key: expected_value(row[key]) for key in columns or row}
+
+
+_INTEGERS = st.integers(-9, 10**9) | st.sampled_from([2**53 + 1, 2**63 - 1, -(2**63), 2**63, 9**30])
+_NUMBERS = _INTEGERS | st.floats()
+_KEYS = st.text('ab"é\n', max_size=2)
+_VALUES = st.recursive(
+    st.none() | st.booleans() | _NUMBERS | st.text() | st.lists(_INTEGERS) | st.lists(_NUMBERS),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@given(
+    rows=st.lists(st.dictionaries(_KEYS, _VALUES, max_size=4), min_size=1, max_size=6),
+    separators=st.sampled_from([(",", ":"), (", ", ": "), (" ,\t", " : ")]),
+    escapes=st.booleans(),
+)
+def test_values_are_those_of_json_loads(save, rows, separators, escapes):
+    lines = [json.dumps(row, separators=separators, ensure_ascii=escapes) for row in rows]
+    path = save("\n".join(lines))
+    expected = list(map(expected_row, lines))
+    assert_same(read_all(JsonlDataSource(path)), expected)
+    assert_same(list(headrace.MapDataset.source(JsonlDataSource(path))), expected)
+    if columns := list(rows[0])[::-2]:
+        assert_same(JsonlDataSource(path, columns)[0], expected_row(lines[0], columns))
+
+
+_SPELLINGS = (
+    '{ } [ ] , : "a" "\\u0061" "\\ud83d" "\\udc00x" "\\ud83d\\ude00" "\\x" "\\u12" " \\ \t 0 -0 01 '
+    "1. .5 -0.0 1e 1E+2 1e999 -1e-999 12345678 - + NaN -NaN Infinity -Infinity nan null nul true "
+    "truex \0 '"
+)
+_TOKENS = _SPELLINGS.split(" ")
+
+
+@given(st.lists(st.lists(st.sampled_from(_TOKENS), max_size=3), min_size=30, max_size=30))
+def test_just_what_json_loads_refuses_is_refused(save, snippets):
+    frames = ['{"k":%s}', '{"k":[%s]}', '{"k":[1,%s],"k":2}', '{"k":{"a":%s}}', '{"k":1%s}']
+    lines = [frame % "".join(tokens) for tokens in snippets for frame in frames]
+    source = JsonlDataSource(save("\n".join(lines)))
+    for number, line in enumerate(lines):
+        try:
+            expected = expected_row(line)
+        except ValueError:
+            assert f"line {number + 1}: " in str(refusal(source.__getitem__, number)), line
+        else:
+            assert repr(source[number]) == repr(expected), line
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"[1, 2]", "one whole JSON object"),
+        (b'{"a": 1},', "one whole JSON object"),
+        (b'{"a": "cut sho', "one whole JSON object"),
+        (b'{"a": 1} {"a": 2}', "goes on after"),
+        (b'{"a": 1, "b": {"c": 2}', "invalid JSON"),
+        (b"{'a': 1}", "invalid JSON"),
+        (b'{"a": None}', "'None' is no value"),
+        (b'{"a": "\xe9"}', "not UTF-8 from byte 8"),
+        (b'{"b": 1}', "no key 'a'"),
+        (b'{"a": ' + b"1" * 5000 + b"}", "4300 digits"),
+        (b'{"a": ' + b"[" * 10**5 + b"]" * 10**5 + b"}", "HEADRACE_MAX_JSON_DEPTH"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_line_is_named_and_fails_alone(save, line, cause):
+    path = save(b'\n{"a": 0}\n\n' + line + b'\n\xef\xbb\xbf{"a": 2}')
+    source = JsonlDataSource([save('{"a": -1}'), path], ["a"])
+    error = refusal(list, headrace.MapDataset.source(source))
+    assert (error.path, error.record) == (str(path), 1)
+    assert "line 4: " in str(error)
+    assert cause in str(error)
+    assert [row["a"] for row in headrace.MapDataset.source(source).skip_errors()] == [-1, 0, 2]
+
+
+def test_the_limit_on_depth_can_be_raised(save, monkeypatch):
+    line = '{"a": ' + "[" * 200 + "]" * 200 + "}"
+    assert "200 levels" in str(refusal(list, JsonlDataSource(save(line))))
+    monkeypatch.setenv("HEADRACE_MAX_JSON_DEPTH", "201")
+    assert list(JsonlDataSource(save(line))) == [json.loads(line)]
+
+
+@pytest.mark.parametrize("columns", [[], [1], b"text"])
+def test_bad_columns_are_refused(save, columns):
+    with pytest.raises((TypeError, ValueError), match="`columns`"):
+        JsonlDataSource(save("{}"), columns)
+
+
+def _dataset_and_twin(save, rows, columns=None):
+    lines = [json.dumps(row) for row in rows]
+    sources = JsonlDataSource(save("\n".join(lines)), columns)
+    twin = [expected_row(line, columns) for line in lines]
+    return headrace.MapDataset.source(sources), headrace.MapDataset.source(twin)
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3])
+def test_batches_are_those_of_the_same_dicts(save, slots):
+    rows = [
+        {"s": "é" * n, "x": n if n % 3 else 0.5, "v": [n, 1], "no": None, "m": {"t": ["a", str(n)]}}
+        for n in range(8)
+    ]
+    rows[3] = dict(reversed(rows[3].items()))
+    ours, twin = _dataset_and_twin(save, rows)
+    with block_size(slots):
+        for finish in (lambda ds: ds.batch(3), lambda ds: ds.to_iter_dataset().batch(2).batch(2)):
+            assert_same(list(finish(ours)), list(finish(twin)))
+
+
+def test_null_is_no_text_and_no_number(save):
+    dataset, _ = _dataset_and_twin(save, [{"a": "X"}, {"a": None}])
+    with pytest.raises(ValueError, match=r"same structure.*null"):
+        dataset.batch(2)[0]
+    cleaned = iter(dataset.map(ops.CleanText("a")))
+    assert next(cleaned) == {"a": "x"}
+    with pytest.raises(TypeError, match=r"field 'a'.*null"):
+        next(cleaned)
+
+
+def test_stored_tokens_are_packed_without_python(save):
+    rows = [{"meta": {"n": None}, "ids": list(range(n % 7))} for n in range(40)]
+    ours, twin = (
+        headrace.experimental.FirstFitPackIterDataset(
+            dataset.map(ops.Cast("ids", "int32")).to_iter_dataset(),
+            length_struct={"ids": 8},
+            num_packing_bins=3,
+        ).batch(2)
+        for dataset in _dataset_and_twin(save, rows, ["ids"])
+    )
+    assert_same(list(ours), list(twin))
+    assert "python" in twin.explain().lower()
+    assert "python" not in ours.explain().lower()
