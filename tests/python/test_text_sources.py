@@ -240,6 +240,17 @@ def test_a_line_over_the_limit_is_refused(save, monkeypatch, pack):
     assert "HEADRACE_MAX_RECORD_BYTES" in str(error)
 
 
+@each_cached_kind
+@pytest.mark.parametrize("start", ["", "a\r"])
+def test_a_limit_leaves_no_trace_in_the_cache(save, monkeypatch, pack, start):
+    lines = [start + "x" * 1_000_000, "short"]
+    path = save(pack("\n".join(lines).encode()))
+    monkeypatch.setenv("HEADRACE_MAX_RECORD_BYTES", "1000")
+    assert "line 1" in str(refusal(lambda: list(TextLineDataSource(path))))
+    monkeypatch.delenv("HEADRACE_MAX_RECORD_BYTES")
+    assert list(TextLineDataSource(path)) == lines
+
+
 def test_copies_stay_within_the_caches_limit(save, cache, monkeypatch):
     monkeypatch.setenv("HEADRACE_MAX_CACHE_BYTES", "100kB")
     path = save(zstd(b"line\n" * 100_000))

@@ -16,6 +16,11 @@ namespace {
 using BlankRun = LineFile::BlankRun;
 using Checksum = uint32_t;
 
+constexpr uint64_t kLongestEnd = 2;
+
+// What counts towards the limit on a record.
+uint64_t without_end(uint64_t size) { return size - std::min(size, kLongestEnd); }
+
 Checksum checksum_of(std::string_view line) { return static_cast<Checksum>(content_hash(line)); }
 
 bool is_blank(std::string_view text) {
@@ -31,16 +36,19 @@ struct Layout {
   char line_end = '\r';
 };
 
-// Reads on until the first LF, which is nearly always in the first piece.
-Layout find_layout(const File& file, const Limits& limits) {
+// Reads on until the first LF, which is nearly always in the first piece, or until the first line
+// has proved longer than `longest`.
+Layout find_layout(const File& file, const Limits& limits, uint64_t longest) {
   Layout layout;
   uint64_t size = 0;
+  bool has_cr = false;
   try {
     decode_text(file, limits, [&](std::string_view piece) {
       if (size == 0 && piece.starts_with(kUtf8Mark)) layout.start = kUtf8Mark.size();
       if (piece.find('\n') != std::string_view::npos) layout.line_end = '\n';
+      has_cr = has_cr || piece.find('\r') != std::string_view::npos;
       size += piece.size();
-      return layout.line_end != '\n' && size <= limits.record.bytes() + kUtf8Mark.size() + 2;
+      return layout.line_end != '\n' && (has_cr || without_end(size - layout.start) <= longest);
     });
   } catch (const DataError&) {
     // The scan meets it again, and knows the line.
@@ -115,7 +123,7 @@ class IndexBuilder {
 Index scan_in_place(const File& file) {
   constexpr uint64_t kPiece = uint64_t{256} << 10;
   constexpr uint64_t kRound = 256 * kPiece;
-  const Layout layout = find_layout(file, Limits());
+  const Layout layout = find_layout(file, Limits(), file.size());
   IndexBuilder index(layout.start);
   std::vector<PieceLines> pieces;
   for (uint64_t first = layout.start; first < file.size(); first += kRound) {
@@ -137,15 +145,14 @@ Index scan_in_place(const File& file) {
 
 // Text has no checksums of its own, so damage to the copy would otherwise go unseen.
 Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
-  const Layout layout = find_layout(file, limits);
+  const Layout layout = find_layout(file, limits, limits.record.bytes());
   IndexBuilder index(layout.start);
   PieceLines lines;
   std::string checksums;
   std::string open_line;
   uint64_t to_skip = layout.start;
   const auto hold = [&](std::string_view part) {
-    const uint64_t size = open_line.size() + part.size();
-    limits.record.check(size - std::min<uint64_t>(size, 2), "a record");
+    limits.record.check(without_end(open_line.size() + part.size()), "a record");
     open_line += part;
   };
   const auto take = [&](std::string_view piece) {
@@ -216,7 +223,7 @@ void LineFile::read(RecordNumbers numbers, std::span<std::string_view> records,
   };
   const std::vector<int64_t> lines = lines_of(numbers);
   try {
-    lines_.read(lines, records, arena, std::string_view("\r\n").size(), unwrap);
+    lines_.read(lines, records, arena, kLongestEnd, unwrap);
   } catch (const DataError& error) {
     const auto failed = std::ranges::find(lines, error.record()) - lines.begin();
     throw error_in(numbers[failed], error.cause());
