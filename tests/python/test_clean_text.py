@@ -118,6 +118,7 @@ def test_html(text, expected):
         ("a of, the — été q\u0301q\u0301 🇫🇷🇩🇪", {"min_word_length": 3}, "the été"),
         ("\n a \r\n\n b<p>c d\n", {"keep_newlines": True}, "a\nb\nc d"),
         ("one a\ntwo", {"keep_newlines": True, "min_word_length": 2}, "one\ntwo"),
+        ("\u1100\u1161\u11a7", {}, "\uac00\u11a7"),
         ("<b>&amp;", {"strip_html": False}, "<b>&amp;"),
         ("Ⱥİ" * 100, {}, "ⱥi\u0307" * 100),
     ],

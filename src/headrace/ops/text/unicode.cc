@@ -170,9 +170,15 @@ void Normalizer::append_normal(std::string_view stretch, std::string& normal) {
     if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
     marks = end == codes_.end() ? end : end + 1;
   }
-  codes_.resize(utf8proc_normalize_utf32(codes_.data(), std::ssize(codes_),
-                                         static_cast<utf8proc_option_t>(options)));
-  for (const CodePoint code : codes_) append_utf8(normal, code);
+  // Version 2.8 swallows this old Korean vowel after a syllable, so it is made to begin a part.
+  constexpr CodePoint kOYae = 0x11a7;
+  for (auto part = codes_.begin(); part != codes_.end();) {
+    const auto end = std::find(part + 1, codes_.end(), kOYae);
+    const auto size =
+        utf8proc_normalize_utf32(&*part, end - part, static_cast<utf8proc_option_t>(options));
+    for (const CodePoint code : std::span(part, part + size)) append_utf8(normal, code);
+    part = end;
+  }
 }
 
 }  // namespace headrace::ops
