@@ -242,3 +242,12 @@ def test_a_share_counts_what_a_filter_leaves_and_lists_a_source_that_gave_nothin
     assert stage_of(iterator).shares == {"0": 0, "1": 0}
     assert len(list(iterator)) == 10
     assert stage_of(iterator).shares == {"0": 1, "1": 0}
+
+
+def test_a_packers_padding_is_summed_over_worker_processes():
+    documents = source("a", 40).map(lambda number: {"x": [number] * 3}).to_iter_dataset()
+    rows = HOLDERS["first fit"](documents).mp_prefetch(headrace.MultiprocessingOptions(2))
+    iterator = iter(rows)
+    assert len(list(iterator)) == 20
+    stage = stage_of(iterator, "first_fit")
+    assert (stage.counts["tokens"], stage.padding) == ({"x": 120}, {"x": 0.25})

@@ -93,7 +93,7 @@ class Padder {
 
   ColumnPtr pad_elements(const ColumnPtr& elements) const {
     if (layout_.fields.empty()) return pad_measured(elements, "", layout_.pad_value);
-    const ColumnPtr dicts = evened(elements);
+    ColumnPtr dicts = evened(elements);
     if (dicts->as<DictColumn>() == nullptr) return dicts;  // Stacking tells how they differ.
     const auto padded = std::make_shared<DictColumn>(*dicts->as<DictColumn>());
     for (const auto& named : layout_.pad_values.as_dict()) padded->at(named.first);  // Or throws.
