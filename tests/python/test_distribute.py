@@ -11,30 +11,26 @@ from hypothesis import strategies as st
 
 import headrace
 import pipelines
-from headrace import experimental, ops
-from pipelines import build, digest, through_json
-from support import assert_same, block_size
-from worker_support import die_once, lanes, outcomes, spread, watch_workers, workers_on_threads
+from headrace import experimental
+from pipelines import build, digest
+from support import assert_same
+from worker_support import (
+    OTHER_STREAMS,
+    File,
+    assert_as_local,
+    die_once,
+    fail_rarely,
+    interleave,
+    lanes,
+    numbers,
+    outcomes,
+    rarely,
+    spread,
+    watch_workers,
+    workers_on_threads,
+)
 
 block_sizes = st.sampled_from([0, 1, 3, 64])
-
-
-def numbers(*bounds):
-    return headrace.MapDataset.range(*bounds).map(lambda x: x)
-
-
-def assert_as_local(ds, processes=2, slots=0, limit=40):
-    local = iter(ds)
-    first, expected = local.get_state(), outcomes(local, limit)
-    with workers_on_threads(), block_size(slots):
-        iterator = iter(spread(ds, processes))
-        assert iterator.get_state() == first
-        assert_same(outcomes(iterator, limit), expected)
-        for _, state in expected[0][::-7]:
-            for each in (iterator, local):
-                each.set_state(through_json(state))
-            assert_same(outcomes(iterator, 3), outcomes(local, 3))
-        iterator.close()
 
 
 @given(pipelines.iter_recipes, st.integers(1, 3), block_sizes)
@@ -44,11 +40,7 @@ def test_any_pipeline(recipe, processes, slots):
         iter(ds)
     except (ValueError, OverflowError):
         reject()
-    assert_as_local(ds, processes, slots)
-
-
-def rarely(x):
-    return digest(x) % 13 == 0
+    assert_as_local(ds, spread(ds, processes), slots)
 
 
 def end(x):
@@ -58,7 +50,7 @@ def end(x):
 STEPS = {
     "map": lambda ds: ds.map(digest),
     "to_none": lambda ds: ds.map(lambda x: None if rarely(x) else digest(x)),
-    "fail": lambda ds: ds.map(lambda x: 1 // 0 if rarely((x,)) else digest(x)),
+    "fail": lambda ds: ds.map(fail_rarely),
     "filter": lambda ds: ds.filter(pipelines.passes),
     "random_map": lambda ds: ds.random_map(lambda x, rng: digest((x, rng.random())), seed=3),
     "with_index": lambda ds: ds.map_with_index(lambda i, x: digest((i, x))),
@@ -82,7 +74,7 @@ def test_stream_stages_among_holes_and_errors(length, before, after, allow_nones
     ds = ds.to_iter_dataset(allow_nones=allow_nones)
     for name in after:
         ds = STEPS[name](ds)
-    assert_as_local(ds, 2, slots, limit=100)
+    assert_as_local(ds, spread(ds), slots, limit=100)
 
 
 def test_a_function_that_ends_the_stream():
@@ -92,63 +84,10 @@ def test_a_function_that_ends_the_stream():
             assert_same(list(spread(pipeline)), list(pipeline))
 
 
-class Counting(headrace.DatasetIterator):
-    def __init__(self, start, stop):
-        super().__init__()
-        self._next, self._stop = start, stop
-
-    def __next__(self):
-        if self._next == self._stop:
-            raise StopIteration
-        self._next += 1
-        return self._next - 1
-
-    def get_state(self):
-        return {"next": self._next}
-
-    def set_state(self, state):
-        self._next = state["next"]
-
-
-class File(headrace.IterDataset):
-    def __init__(self, number):
-        super().__init__()
-        self._number = number
-
-    def __iter__(self):
-        return Counting(100 * self._number, 100 * self._number + 3 * (self._number % 4))
-
-
-def interleave(inputs):
-    return experimental.InterleaveIterDataset(inputs, cycle_length=2)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: headrace.IterDataset.mix([numbers(30), File(3), numbers(9).to_iter_dataset()]),
-        lambda: headrace.IterDataset.mix(
-            {"b": File(2), "a": numbers(9).to_iter_dataset().batch(2)}
-        ),
-        lambda: interleave([File(1), numbers(7)]),
-        lambda: interleave(headrace.MapDataset.range(7).map(File)).batch(2),
-        lambda: interleave(headrace.MapDataset.range(6).map(numbers)),
-        lambda: experimental.RepeatIterDataset(numbers(7).to_iter_dataset().batch(2), 3),
-        lambda: experimental.WindowShuffleIterDataset(numbers(20), window_size=6, seed=1),
-        lambda: experimental.ZipIterDataset([File(2), numbers(6).to_iter_dataset()]),
-        lambda: numbers(9).to_iter_dataset().flat_map(range).batch(4),
-        lambda: numbers(30).map(np.int32).to_iter_dataset().batch(4).map(ops.Cast(None, "float32")),
-        lambda: experimental.multithread_prefetch(
-            numbers(20).to_iter_dataset().random_map(pipelines.draw, seed=1), 3, 1
-        ),
-        lambda: headrace.MapDataset.mix(
-            [STEPS["fail"](numbers(60)).skip_errors(max_fraction=f) for f in (0.001, 0.003)]
-        ).shuffle(3),
-    ],
-)
+@pytest.mark.parametrize("make", OTHER_STREAMS)
 @pytest.mark.parametrize("slots", [0, 3])
 def test_other_stream_stages(make, slots):
-    assert_as_local(make(), slots=slots, limit=130)
+    assert_as_local(make(), spread(make()), slots, limit=130)
 
 
 def test_seeds_pass_through_unchanged():

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from headrace import __version__, _alias
-from headrace._cli import compare
+from headrace._cli import compare, service
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -35,6 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     summary = "check that a pipeline gives the same stream under Grain and Headrace"
     compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
+
+    summary = "run the data service's dispatcher, which tells jobs where the workers are"
+    service.add_dispatcher(commands.add_parser("dispatcher", help=summary, description=summary))
+
+    summary = "run a worker of the data service"
+    service.add_worker(commands.add_parser("worker", help=summary, description=summary))
 
     arguments = parser.parse_args(argv)
     try:

@@ -21,21 +21,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace import _native
+from headrace._workers._frames import Frame, aligned, parts_of
 
 T = TypeVar("T")
 
-_ALIGNMENT = 64
 _MOST_INLINE_BYTES = 4 << 10
 _MOST_PACKET_BYTES = 16 << 10
 _MOST_NUMBERS_IN_PACKET = 256
 _SMALLEST_SEGMENT = 256 << 10
 _MOST_SPARE_SEGMENTS = 8
 
-# A buffer this large is lent in place, unless it would pin many times its own size.
-_SMALLEST_LENT = 512 << 10
-_MOST_SHARERS = 8
-
-_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+# A peer would never see the end of a socket that a forked child holds open.
+closed_in_forks: weakref.WeakSet[Channel | socket.socket] = weakref.WeakSet()
 _forks = 0
 
 
@@ -45,9 +42,8 @@ def _count_fork() -> None:
 
 
 def _leave_to_parent() -> None:
-    """A peer would never see the end of a socket that a forked child holds open."""
-    for channel in list(_channels):
-        channel.close()
+    for each in list(closed_in_forks):
+        each.close()
 
 
 os.register_at_fork(
@@ -57,10 +53,6 @@ os.register_at_fork(
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-
-
-def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def _drain(queue: collections.deque[T]) -> Iterator[T]:
@@ -87,7 +79,7 @@ class Channel:
         self._retired: collections.deque[int] = collections.deque()
         self._theirs: dict[int, memoryview] = {}
         self._returned: collections.deque[tuple[int, bool]] = collections.deque()
-        _channels.add(self)
+        closed_in_forks.add(self)
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -102,10 +94,8 @@ class Channel:
         self._theirs.clear()
 
     def send(self, message: Any, buffers: Sequence[Any] = ()) -> None:
-        """`buffers` are flat runs of bytes."""
-        head = pickle.dumps((message, [len(buffer) for buffer in buffers]), 5)
-        parts = [head, *buffers]
-        starts = list(itertools.accumulate((_aligned(len(part)) for part in parts), initial=0))
+        parts = parts_of(message, buffers)
+        starts = list(itertools.accumulate((aligned(len(part)) for part in parts), initial=0))
         size = starts.pop()
         with self._sending, contextlib.ExitStack() as cleanup:
             number, inline, rights = None, None, []
@@ -121,11 +111,14 @@ class Channel:
             for start, part in zip(starts, parts, strict=True):
                 body[start : start + len(part)] = part
             news = list(_drain(self._returned)), list(_drain(self._retired))
-            packet = pickle.dumps((number, inline, len(head), size, *news), 5)
+            packet = pickle.dumps((number, inline, len(parts[0]), size, *news), 5)
             with contextlib.suppress(ConnectionError):
                 self._socket.sendmsg([packet], rights, socket.MSG_NOSIGNAL)
 
     def receive(self) -> tuple[Any, list[Any]]:
+        return self.receive_frame().unpack()
+
+    def receive_frame(self) -> Frame:
         packet, segment = self._receive_packet()
         number, inline, head_size, size, returned, retired = pickle.loads(packet)
         self._came_back.extend(returned)
@@ -135,20 +128,11 @@ class Channel:
         for gone in retired:
             del self._theirs[gone]
 
-        message, sizes = pickle.loads(body[:head_size])
-        smallest_lent = max(_SMALLEST_LENT, size // _MOST_SHARERS)
         # NumPy makes this the base of every array that is derived from a part of it.
-        lease = np.frombuffer(body, np.uint8)
+        lease = np.frombuffer(body, np.uint8, size)
         if number is not None:
             weakref.finalize(lease, _hand_back, self._returned, number, _forks).atexit = False
-        buffers = []
-        start = _aligned(head_size)
-        for length in sizes:
-            part = slice(start, start + length)
-            is_lent = length >= smallest_lent
-            buffers.append(lease[part] if is_lent else _native.aligned_copy(body[part]))
-            start += _aligned(length)
-        return message, buffers
+        return Frame(head_size, lease)
 
     def _receive_packet(self) -> tuple[bytes, memoryview | None]:
         while True:

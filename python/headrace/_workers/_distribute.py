@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from headrace import _context, _native, _streams
@@ -13,40 +16,128 @@ from headrace._lowering import Demand, Lowering, ancestry
 from headrace._workers import _pickling
 from headrace._workers._lanes import ProcessLanesIterDataset
 from headrace._workers._pool import PoolOwner
+from headrace._workers._process_pool import ProcessPool
 from headrace._workers._protocol import Settings
+from headrace._workers._rounds import RoundsIterator, StatelessIterator
 from headrace._workers._spread import SpreadIterDataset
 from headrace._workers._stream_job import StreamIterator, StreamJob
+from headrace.sharding import ShardOptions
 
 T = TypeVar("T")
 
 
-def distribute(ds: IterDataset[T], processes: int | None) -> IterDataset[T]:
-    return DistributedIterDataset(
-        ds, None if processes is None else positive("processes", processes)
-    )
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """The arguments of `distribute`. `shard` is None where there is only one host."""
+
+    address: str | None = None
+    processes: int | None = None
+    shard: ShardOptions | None = None
+    share: str | None = None
+    is_relaxed: bool = False
+    timeout: float | None = None
 
 
-class DistributedIterDataset(BuiltInIterDataset[T]):
+def distribute(
+    ds: IterDataset[T],
+    processes: int | None,
+    address: str | None = None,
+    shard_options: ShardOptions | None = None,
+    share: str | None = None,
+    relaxed: bool = False,
+    timeout: float | None = None,
+) -> IterDataset[T]:
+    if address is not None:
+        from headrace.service._link import split_address
+
+        split_address(address)
+    elif share is not None or timeout is not None:
+        raise ValueError("`share` and `timeout` need the address of a service.")
+    if share is not None and not (isinstance(share, str) and share):
+        raise ValueError(f"share must be a name, not {share!r}")
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"timeout must be positive, but got {timeout}.")
+    if not isinstance(shard_options, ShardOptions | None):
+        raise TypeError(f"shard_options must be a ShardOptions, not {shard_options!r}")
+    shard = None
+    if shard_options is not None and shard_options.shard_count > 1:
+        shard = ShardOptions(int(shard_options.shard_index), int(shard_options.shard_count))
+    processes = None if processes is None else positive("processes", processes)
+    placement = Placement(address, processes, shard, share, bool(relaxed), timeout)
+    return (_Distributed if shard or relaxed else DistributedIterDataset)(ds, placement)
+
+
+class _Distributed(BuiltInIterDataset[T]):
     _seed_depth = 0
 
-    def __init__(self, parent: IterDataset[T], processes: int | None) -> None:
+    def __init__(self, parent: IterDataset[T], placement: Placement) -> None:
         super().__init__(parent)
-        self._processes = processes
+        self._placement = placement
 
     @property
     def _element_spec(self) -> Any:
         return self._parent._element_spec
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        if not runs_user_code(self._parent):
-            return lowering.stream(self._parent, demand)
-        cores, _ = _native.limits_of(lowering.resources)
-        owner = PoolOwner(self._processes or cores, lowering.resources)
+        place = self._placement
+        if place.address is not None and (place.shard or place.share):
+            dataset = self._through_hub(lowering, demand)
+        else:
+            dataset = self._spread(lowering)
+            if place.shard is not None:
+                dataset = _Wrapped(dataset, functools.partial(RoundsIterator, shard=place.shard))
+        if not place.is_relaxed:
+            return lowering.stream(dataset, demand)
+        with _context.within(lowering.context(demand.lane, demand.survives_errors)):
+            iterator: StatelessIterator[T] = StatelessIterator(iter(dataset))
+        return lowering.adopt(iterator, "relaxed", demand.but(history=False))
+
+    def _spread(self, lowering: Lowering) -> Any:
+        place = self._placement
+        may_reorder = place.is_relaxed and place.shard is None
+        if place.address is not None:
+            from headrace.service._client import ServicePool
+
+            owner = PoolOwner(ServicePool(lowering.resources, place), may_reorder)
+        elif runs_user_code(self._parent):
+            count = place.processes or _native.limits_of(lowering.resources)[0]
+            owner = PoolOwner(ProcessPool(lowering.resources, range(count)), may_reorder)
+        else:
+            return self._parent
         lowering.iterators.append(owner)
-        return lowering.stream(_on_pool(self._parent, owner), demand)
+        return _on_pool(self._parent, owner)
+
+    def _through_hub(self, lowering: Lowering, demand: Demand) -> Any:
+        """One worker runs the stream for all that read it, and spreads its tasks over the rest."""
+        from headrace.service._client import ServicePool
+        from headrace.service._identity import stream_key
+
+        place = self._placement
+        context = Settings.of(lowering, demand).context
+        key = stream_key(self._parent, context, place.share, place.shard)
+        owner = PoolOwner(ServicePool(lowering.resources, place, key))
+        lowering.iterators.append(owner)
+        # The consumers have time limits of their own.
+        in_hub = Placement(place.address, place.processes, timeout=float("inf"))
+        hub: IterDataset[T] = DistributedIterDataset(self._parent, in_hub)
+        return _WholeIterDataset(self._parent, owner, lambda: _pickling.export(hub, key))
 
 
-_HAVE_WORKERS = (ProcessLanesIterDataset, DistributedIterDataset)
+class DistributedIterDataset(_Distributed[T]):
+    """Has the very stream and states of its parent."""
+
+
+class _Wrapped(BuiltInIterDataset[T]):
+    def __init__(self, parent: Any, wrap: Callable[[Any], Any]) -> None:
+        super().__init__(parent)
+        self._wrap = wrap
+
+    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
+        with _context.within(lowering.context(demand.lane, demand.survives_errors)):
+            return lowering.adopt(self._wrap(iter(self._parent)), "shard", demand)
+
+
+_HAVE_WORKERS = (ProcessLanesIterDataset, _Distributed)
 _DIVISIBLE = (*_HAVE_WORKERS, PrefetchIterDataset, _streams.InterleaveIterDataset, MapDataset)
 
 
@@ -56,7 +147,13 @@ def _on_pool(dataset: Any, owner: PoolOwner) -> Any:
         if dataset._overrides_iter():
             return _WholeIterDataset(dataset, owner)
         dataset = dataset.to_iter_dataset()
-    if isinstance(dataset, _HAVE_WORKERS) or not runs_user_code(dataset):
+    if owner.pool.is_remote and isinstance(dataset, ProcessLanesIterDataset):
+        # `worker_init_fn` expects a process of the lane's own.
+        return dataset.on_pool(owner) or _WholeIterDataset(dataset, owner)
+    if owner.pool.is_remote and isinstance(dataset, DistributedIterDataset):
+        is_local = dataset._placement.address is None
+        return _on_pool(dataset._parent, owner) if is_local else dataset
+    if isinstance(dataset, _HAVE_WORKERS) or not (owner.pool.is_remote or runs_user_code(dataset)):
         return dataset
     if _follows_to_iter_dataset(dataset):
         return SpreadIterDataset(dataset, owner)
@@ -106,25 +203,24 @@ class _InputsOnPool:
 
 
 class _WholeIterDataset(BuiltInIterDataset[T]):
-    """Its parent runs in one worker."""
+    """Its parent runs in one worker, or what `export` gives in its stead."""
 
-    def __init__(self, parent: Any, owner: PoolOwner) -> None:
+    def __init__(
+        self, parent: Any, owner: PoolOwner, export: Callable[[], bytes] | None = None
+    ) -> None:
         super().__init__(parent)
         self._owner = owner
+        self._export = export
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         pool, context = self._owner.pool, lowering.context(demand.lane)
-        settings = Settings.of(lowering, demand)
-        job = StreamJob(self._owner, None, settings)
+        job = StreamJob(pool, None, Settings.of(lowering, demand))
         self._owner.describe(self._parent)
 
         def begin() -> None:
             if job.exported is None:
                 pool.start()
-                exported = _pickling.export(self._parent)
-                with pool.lock:
-                    job.seat = job.seat or min(pool.seats, key=lambda seat: len(seat.pinned))
-                    pool.add(job, exported)
+                pool.add(job, self._export() if self._export else _pickling.export(self._parent))
 
         def make_here() -> Any:
             with _context.within(context):

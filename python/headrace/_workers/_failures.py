@@ -15,6 +15,8 @@ from headrace._workers._pickling import Packer
 
 _MOST_CAUSES = 16
 
+service_worker: str | None = None  # The one that this process belongs to.
+
 
 class _Packed(NamedTuple):
     pickled: bytes | None
@@ -27,6 +29,12 @@ class _Packed(NamedTuple):
 
 
 def pack_error(error: BaseException) -> bytes:
+    if service_worker is not None and isinstance(error, ImportError | FileNotFoundError):
+        add_note(
+            error,
+            f"Raised on the service's worker {service_worker}. Every worker needs the pipeline's "
+            "modules, and its files under the same paths.",
+        )
     return pickle.dumps(_pack(error, _MOST_CAUSES))
 
 

@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 from headrace._runtime import log_notice
+from headrace._workers import _failures
 
 _is_importing_main = False
 _flags: dict[str, bytes] | None = None
@@ -34,6 +35,7 @@ class Heritage:
     authkey: bytes | None
     descriptors: list[int]  # That of the tracker of named shared memory, if there is one.
     flags: dict[str, bytes] | None  # Those of absl that differ from their defaults, once parsed.
+    service_worker: str | None = None  # Its name, if the parent is one.
 
     @classmethod
     def of_this_process(cls) -> Heritage:
@@ -46,12 +48,13 @@ class Heritage:
             _main_to_import(),
             bytes(process.current_process().authkey) if process else None,
             [] if descriptor is None else [descriptor],
-            _changed_flags(),
+            changed_flags(),
         )
 
     def take_over(self) -> None:
-        global _flags
-        sys.argv, _flags = self.argv, self.flags
+        sys.argv = self.argv
+        inherit_flags(self.flags)
+        _failures.service_worker = self.service_worker
         if self.authkey is not None:
             import multiprocessing
 
@@ -108,7 +111,7 @@ def _import_main(main: dict[str, str]) -> None:
         _is_importing_main = False
 
 
-def _changed_flags() -> dict[str, bytes] | None:
+def changed_flags() -> dict[str, bytes] | None:
     flags: Any = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
     if flags is None or not flags.is_parsed():
         return None
@@ -118,6 +121,12 @@ def _changed_flags() -> dict[str, bytes] | None:
             if flags[name].value != flags[name].default:
                 changed[name] = pickle.dumps(flags[name].value)
     return changed
+
+
+def inherit_flags(flags: dict[str, bytes] | None, *_: int) -> None:
+    """It can stand in for a `worker_init_fn`."""
+    global _flags
+    _flags = flags
 
 
 def set_flags() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from headrace._slicing import LaneIterDataset
 from headrace._streams import ThreadLanesIterDataset
 from headrace._workers import _pickling
 from headrace._workers._pool import PoolOwner
+from headrace._workers._process_pool import ProcessPool
 from headrace._workers._protocol import Settings
 from headrace._workers._stream_job import StreamIterator, StreamJob
 
@@ -51,6 +53,15 @@ class ProcessLanesIterDataset(ThreadLanesIterDataset[T]):
     ) -> None:
         super().__init__(parent, lanes, buffer_size, bool(sequential))
         self._initialise = initialise
+        self._owner: PoolOwner | None = None
+
+    def on_pool(self, owner: PoolOwner) -> IterDataset[T] | None:
+        """The same lanes on workers that others use too, unless each needs a process of its own."""
+        if self._initialise is not None:
+            return None
+        lanes = copy.copy(self)
+        lanes._owner = owner
+        return lanes
 
     def _runs_user_code(self) -> bool:
         return True
@@ -58,25 +69,28 @@ class ProcessLanesIterDataset(ThreadLanesIterDataset[T]):
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         if not self._share:
             return _native.interleave([])
-        owner = PoolOwner(len(self._share), lowering.resources)
+        owner = self._owner or PoolOwner(
+            ProcessPool(lowering.resources, self._share, self._initialise, self._lanes)
+        )
         owner.describe(self._parent)
-        lowering.iterators.append(owner)
+        if self._owner is None:
+            lowering.iterators.append(owner)
         lanes = [Lane(number, self._lanes) for number in self._share]
         jobs = [
             StreamJob(
-                owner,
-                seat,
+                owner.pool,
+                None if self._owner else owner.pool.seats[place],
                 Settings.of(lowering, demand.but(lane=lane)),
                 self._sequential,
                 self._buffer_size,
             )
-            for seat, lane in zip(owner.pool.seats, lanes, strict=True)
+            for place, lane in enumerate(lanes)
         ]
 
         def begin() -> None:
             if jobs[-1].exported is None:
                 # The workers start up while the pipeline is being pickled.
-                owner.pool.start(self._initialise, self._share, self._lanes)
+                owner.pool.start()
                 exported = _pickling.export(self._parent)
                 for job in jobs:
                     owner.pool.add(job, exported)

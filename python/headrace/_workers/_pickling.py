@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import marshal
 import os
@@ -23,6 +24,8 @@ from headrace.multiprocessing import SharedMemoryArray, SharedMemoryArrayMetadat
 _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 _numbers: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 _numbers_of_copies: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+# A later class may take the number of one of these, while results with that number still arrive.
+_classes_of_shared_streams: dict[int, type] = {}
 
 
 def _class_numbered(number: int) -> type:
@@ -35,36 +38,53 @@ def _absl_flags() -> Any:
     return flags.FLAGS
 
 
+def is_absl_flags(value: Any) -> bool:
+    return value is getattr(sys.modules.get("absl.flags"), "FLAGS", object())
+
+
 class _Exporter(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, key: str | None) -> None:
         super().__init__(file, 5)
+        self._key = key
         self.classes: dict[int, type] = {}
-        self._flags = getattr(sys.modules.get("absl.flags"), "FLAGS", self)
 
     def reducer_override(self, value: Any) -> Any:
-        if value is self._flags:
+        if is_absl_flags(value):
             return _absl_flags, ()
         if type(value) is types.CodeType:  # cloudpickle may drop the file's name from tracebacks.
             return marshal.loads, (marshal.dumps(value),)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type):
-            number = _numbers.setdefault(value, int.from_bytes(os.urandom(8)))
+            number = self._number_of(value)
             self.classes[number] = _classes[number] = value
         return reduced
 
+    def _number_of(self, kind: type) -> int:
+        if self._key is None:
+            return _numbers.setdefault(kind, int.from_bytes(os.urandom(8)))
+        name = f"{self._key} {kind.__qualname__}".encode()
+        number = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+        while self.classes.get(number, kind) is not kind:
+            number += 1
+        _classes_of_shared_streams[number] = kind
+        return number
 
-def _export(value: Any) -> bytes:
+
+def _export(value: Any, key: str | None = None) -> bytes:
     file = io.BytesIO()
-    exporter = _Exporter(file)
+    exporter = _Exporter(file, key)
     exporter.dump(value)
     exporter.dump(dict(exporter.classes))
     return file.getvalue()
 
 
-def export(value: Any) -> bytes:
-    """A dataset or function for a worker. An error says which stage is at fault."""
+def export(value: Any, key: str | None = None) -> bytes:
+    """A dataset or function for a worker. An error says which stage is at fault.
+
+    All processes that give the same `key` can read what the worker sends back.
+    """
     try:
-        return _export(value)
+        return _export(value, key)
     except Exception as error:
         culprit = next((n for n in reversed(list(ancestry(value))) if not _is_picklable(n)), value)
         name = getattr(getattr(culprit, "_step", None), "name", culprit)

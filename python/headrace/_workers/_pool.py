@@ -8,30 +8,28 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import select
 import textwrap
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from headrace import _native
 from headrace._errors import unskippable
 from headrace._report import StageStats
 from headrace._runtime import log_notice
-from headrace._workers import _heritage, _pickling, _process
+from headrace._workers import _heritage
 from headrace._workers._failures import pack_error, unpack_error
-from headrace._workers._protocol import Begin, Close, Connection, Open, Reply, Run
+from headrace._workers._protocol import Close, Open, Outlet, Reply, Run
 from headrace._workers._stats import Totals
 
 T = TypeVar("T")
 
 MOST_STRIKES = 3
+PATIENCE_SECONDS = 0.3  # For a worker to leave on its own.
 
-_PATIENCE_SECONDS = 0.3  # For a worker to leave on its own.
 _POLL_SECONDS = 0.1
-_CHECK_SECONDS = 1.0
 _MOST_EXPLAINED = 8
 
 _numbers = itertools.count()
@@ -47,10 +45,10 @@ class Task:
 class Seat:
     """A worker's place, which a new one takes if it dies."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.connection: Connection | None = None
-        self.is_ready = False
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.outlet: Outlet | None = None
+        self.is_ready = False  # For new tasks.
         self.failed_starts = 0
         self.tasks: dict[int, Task] = {}  # Not yet answered, oldest first.
         self.opened: set[int] = set()
@@ -60,7 +58,8 @@ class Seat:
 class Job(abc.ABC):
     """The client's half of something that workers make. The pool calls it under its lock."""
 
-    seat: Seat | None = None  # Of the one worker that may run it.
+    is_pinned = False  # One worker runs all its tasks.
+    seat: Seat | None = None  # That worker's. The pool chooses it, unless the job has.
 
     def __init__(self, pool: Pool, runner: type, *arguments: Any) -> None:
         self.pool = pool
@@ -77,7 +76,7 @@ class Job(abc.ABC):
 
     @abc.abstractmethod
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
-        """A worker has died with `tasks` of this job, and was running `suspects`, of any job."""
+        """A worker has gone with `tasks` of this job. `suspects`, of any job, may be why."""
 
     @abc.abstractmethod
     def let_go(self) -> None:
@@ -86,6 +85,10 @@ class Job(abc.ABC):
     def urgency(self) -> int:
         """Of the jobs that any worker may run, the lowest is served first."""
         return 0
+
+    def can_move(self) -> bool:
+        """Whether a pinned job could go on in another worker."""
+        return False
 
 
 def killer_error(ending: str) -> bytes:
@@ -100,30 +103,28 @@ def _end_thread_at_exit() -> None:
         raise SystemExit
 
 
-class Pool:
+class Pool(abc.ABC):
     """Only its own thread touches the workers, so Ctrl-C can never tear a message."""
 
-    def __init__(self, workers: int, resources: _native.Resources) -> None:
-        threads, memory = _native.limits_of(resources)
-        # The other half is for the stages within the workers.
-        self.memory: int = memory // 2
-        self._variables = {
-            "HEADRACE_THREADS": str(max(1, threads // workers)),
-            "HEADRACE_MEMORY": str(max(1, self.memory // workers)),
-        }
-        self.seats = [Seat(number) for number in range(workers)]
+    heading: str  # For `explain`.
+
+    # Workers on other machines take native stages too, and a slow one's tasks are run twice.
+    is_remote = False
+
+    def __init__(self, resources: _native.Resources) -> None:
+        self.memory: int = _native.limits_of(resources)[1] // 2  # For results that wait.
+        self.seats: list[Seat] = []
         self.lock = threading.RLock()
         self.jobs: list[Job] = []
         self.totals = Totals()
         self.is_closed = False
         self._changed = threading.Condition(self.lock)
         self._shared: list[Job] = []
+        self._homeless: list[Job] = []
         self._closed_jobs: collections.deque[Job] = collections.deque()
         self._failure: bytes | None = None
         self._process_id = os.getpid()
         self._thread: threading.Thread | None = None
-        self._alarm: int | None = None
-        self._alarm_lock = threading.RLock()
 
     # The consumer's side.
 
@@ -131,17 +132,13 @@ class Pool:
     def is_usable(self) -> bool:
         return not self.is_closed and self._process_id == os.getpid()
 
-    def start(self, initialise: Any = None, numbers: range | None = None, count: int = 0) -> None:
-        """Starts all workers, unless they have been. Each calls `initialise(its number, count)`."""
+    def start(self) -> None:
+        """Starts all workers, unless they have been."""
         _heritage.refuse_during_import()
         with self.lock:
             if self._thread is not None or self.is_closed:
                 return
-            self._initialise = _pickling.export(initialise)
-            self._beginnings = [Begin(n, count) for n in numbers or range(len(self.seats))]
-            self._heritage = _heritage.Heritage.of_this_process()
-            self._variables = {**os.environ, **self._variables}
-            self._alarm = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+            self._prepare()
             self._thread = threading.Thread(target=self._run, name="headrace-workers", daemon=True)
             self._thread.start()
 
@@ -150,7 +147,7 @@ class Pool:
             if job.exported is None:
                 job.exported = exported
                 self.jobs.append(job)
-                (job.seat.pinned if job.seat else self._shared).append(job)
+                self._list_of(job).append(job)
         self.wake()
 
     def remove(self, job: Job) -> None:
@@ -160,13 +157,13 @@ class Pool:
             self._closed_jobs.append(job)
             self.wake()
 
+    @abc.abstractmethod
     def wake(self) -> None:
-        with self._alarm_lock:
-            if self._alarm is not None:
-                os.eventfd_write(self._alarm, 1)
+        """Makes the pool's thread look at the jobs again. It may be called anywhere."""
 
     def wait_for(self, job: Job, ready: Callable[[], T | None]) -> T:
         """The first result of `ready` that is not None. It is called under the lock."""
+        began = time.monotonic()
         with self.lock:
             while (result := ready()) is None:
                 if self._failure is not None:
@@ -174,8 +171,11 @@ class Pool:
                 if self.is_closed or job.is_closed:
                     _end_thread_at_exit()
                     raise ValueError("Trying to advance a closed iterator.")
-                self._changed.wait(_POLL_SECONDS)
+                self._wait(began)
             return result
+
+    def _wait(self, began: float) -> None:
+        self._changed.wait(_POLL_SECONDS)
 
     def close(self) -> None:
         if self._process_id != os.getpid():
@@ -184,9 +184,24 @@ class Pool:
         self.wake()
         if self._thread is not None and self._thread is not threading.current_thread():
             with contextlib.suppress(RuntimeError):  # Ctrl-C came before it had started.
-                self._thread.join(10 * _PATIENCE_SECONDS)
+                self._thread.join(10 * PATIENCE_SECONDS)
+
+    @abc.abstractmethod
+    def _prepare(self) -> None:
+        """Comes just before the pool's thread starts."""
 
     # The pool's thread.
+
+    @abc.abstractmethod
+    def _dispatch(self) -> None:
+        """Fills the seats, and calls `_assign`, `_accept` and `_lose`, while `_is_working`."""
+
+    @abc.abstractmethod
+    def _dismiss_all(self) -> None: ...
+
+    @property
+    def _is_working(self) -> bool:
+        return not self.is_closed and self._failure is None
 
     def _run(self) -> None:
         try:
@@ -197,37 +212,25 @@ class Pool:
             with self.lock:
                 self._changed.notify_all()
             self._dismiss_all()
+            self._forget_everything()
 
-    def _dispatch(self) -> None:
-        assert self._alarm is not None
-        self._poller = select.poll()
-        self._poller.register(self._alarm, select.POLLIN)
-        self._listening: dict[int, Seat] = {}
-        last_check = time.monotonic()
-        while not self.is_closed and self._failure is None:
-            for seat in self.seats:
-                if seat.connection is None and not self.is_closed:
-                    self._hire(seat)
-            with self.lock:
-                self._forget_closed_jobs()
-                self._hand_out_tasks()
-            for descriptor, _ in self._poller.poll(_CHECK_SECONDS * 1000):
-                if descriptor == self._alarm:
-                    os.eventfd_read(descriptor)
-                else:
-                    self._listen_to(self._listening[descriptor])
-            if time.monotonic() - last_check > _CHECK_SECONDS:
-                last_check = time.monotonic()
-                # A dead worker's socket stays open if a child of its own has inherited it.
-                for seat in self.seats:
-                    if seat.connection is not None and not seat.connection.is_alive():
-                        seat.connection.hang_up()
+    def _list_of(self, job: Job) -> list[Job]:
+        if job.seat is not None:
+            return job.seat.pinned
+        return self._homeless if job.is_pinned else self._shared
 
-    def _hire(self, seat: Seat) -> None:
-        seat.connection = _process.WorkerProcess(self._heritage, self._variables)
-        self._listening[seat.connection.fileno()] = seat
-        self._poller.register(seat.connection, select.POLLIN)
-        seat.connection.send(self._beginnings[seat.number], [self._initialise])
+    def _hosts(self) -> list[Seat]:
+        """The seats that a job may be pinned to."""
+        return self.seats
+
+    def _assign(self) -> None:
+        with self.lock:
+            self._forget_closed_jobs()
+            while self._homeless and (hosts := self._hosts()):
+                job = self._homeless.pop(0)
+                job.seat = min(hosts, key=lambda seat: len(seat.pinned))
+                job.seat.pinned.append(job)
+            self._hand_out_tasks()
 
     def _forget_closed_jobs(self) -> None:
         while self._closed_jobs:
@@ -237,11 +240,22 @@ class Pool:
             job.exported = b""
             job.let_go()
             self.jobs.remove(job)
-            (job.seat.pinned if job.seat else self._shared).remove(job)
+            self._list_of(job).remove(job)
             for seat in self.seats:
-                if job.opening.job in seat.opened and seat.connection is not None:
-                    seat.opened.remove(job.opening.job)
-                    seat.connection.send(Close(job.opening.job))
+                self._close_on(seat, job)
+
+    def _close_on(self, seat: Seat, job: Job) -> None:
+        if job.opening.job in seat.opened and seat.outlet is not None:
+            seat.opened.remove(job.opening.job)
+            seat.outlet.send(Close(job.opening.job))
+
+    def _unpin(self, seat: Seat, job: Job) -> None:
+        """The job goes on in another worker, from the last that has arrived."""
+        job.lose([], [], "")
+        self._close_on(seat, job)
+        seat.pinned.remove(job)
+        job.seat = None
+        self._homeless.append(job)
 
     def _hand_out_tasks(self) -> None:
         for seat in self.seats:
@@ -259,21 +273,15 @@ class Pool:
                 jobs.remove(job)
 
     def _send(self, seat: Seat, task: Task) -> None:
-        assert seat.connection is not None
+        assert seat.outlet is not None
         opening = task.job.opening
         if opening.job not in seat.opened:
             seat.opened.add(opening.job)
-            seat.connection.send(opening, [task.job.exported])
+            seat.outlet.send(opening, [task.job.exported])
         seat.tasks[number := next(_numbers)] = task
-        seat.connection.send(Run(opening.job, number, task.request, task.in_parallel))
+        seat.outlet.send(Run(opening.job, number, task.request, task.in_parallel))
 
-    def _listen_to(self, seat: Seat) -> None:
-        assert seat.connection is not None
-        try:
-            reply, buffers = seat.connection.receive()
-        except EOFError:
-            self._bury(seat)
-            return
+    def _accept(self, seat: Seat, reply: Reply, buffers: Sequence[Any]) -> None:
         reply.buffers = buffers
         for notice in reply.notices:
             log_notice(notice, None)
@@ -287,59 +295,36 @@ class Pool:
                 task.job.accept(task, reply)
             self._changed.notify_all()
 
-    def _bury(self, seat: Seat) -> None:
-        assert seat.connection is not None
-        del self._listening[seat.connection.fileno()]
-        self._poller.unregister(seat.connection)
-        ending = seat.connection.finish(_PATIENCE_SECONDS)
-        seat.connection = None
-        if self.is_closed:
-            return
-        if not seat.is_ready:
-            seat.failed_starts += 1
-        if seat.failed_starts == MOST_STRIKES:
-            raise RuntimeError(
-                f"{MOST_STRIKES} worker processes in a row died as they started. The last {ending}."
-            )
-        log_notice(f"Worker process {seat.number} {ending}. Another takes its place.", None)
+    def _lose(self, seat: Seat, ending: str, may_be_to_blame: bool) -> None:
+        """The worker has gone. Unless its tasks `may_be_to_blame`, it costs them no strike."""
         with self.lock:
             tasks = list(seat.tasks.values())
             in_order = [task for task in tasks if not task.in_parallel]
             running = in_order[:1] + [task for task in tasks if task.in_parallel]
-            for job in self.jobs:
-                if job.seat in (None, seat):
-                    lost = [task for task in tasks if task.job is job]
-                    job.lose(lost, running if seat.is_ready else [], ending)
+            for job in (*seat.pinned, *self._shared):
+                lost = [task for task in tasks if task.job is job]
+                job.lose(lost, running if may_be_to_blame else [], ending)
             seat.tasks, seat.opened, seat.is_ready = {}, set(), False
             self._changed.notify_all()
 
-    def _dismiss_all(self) -> None:
-        for seat in self.seats:
-            if seat.connection is not None:
-                seat.connection.hang_up()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        for seat in self.seats:
-            if seat.connection is not None:
-                seat.connection.finish(max(0.0, deadline - time.monotonic()) * seat.is_ready)
-            seat.connection, seat.tasks, seat.pinned = None, {}, []
+    def _forget_everything(self) -> None:
         with self.lock:
+            for seat in self.seats:
+                seat.outlet, seat.tasks, seat.pinned = None, {}, []
             for job in self.jobs:
                 job.exported = b""
                 job.let_go()
-            self.jobs, self._shared = [], []
+            self.jobs, self._shared, self._homeless = [], [], []
             self._closed_jobs.clear()
-        with self._alarm_lock:
-            alarm, self._alarm = self._alarm, None
-        if alarm is not None:
-            os.close(alarm)
 
 
 class PoolOwner:
     """The workers end when this is closed or dropped, or the program exits."""
 
-    def __init__(self, workers: int, resources: _native.Resources) -> None:
-        self.pool = Pool(workers, resources)
-        self.close = weakref.finalize(self, self.pool.close)
+    def __init__(self, pool: Pool, is_relaxed: bool = False) -> None:
+        self.pool = pool
+        self.is_relaxed = is_relaxed  # Results may overtake one another.
+        self.close = weakref.finalize(self, pool.close)
         self._explained: list[Any] = []  # The first few datasets that the workers run.
 
     def describe(self, dataset: Any) -> None:
@@ -353,6 +338,5 @@ class PoolOwner:
         return self.pool.totals.stages()
 
     def _explain_workers(self) -> str:
-        heading = f"In {len(self.pool.seats)} worker processes:"
         plans = dict.fromkeys(textwrap.indent(each.explain(), "  ") for each in self._explained)
-        return "".join(f"{heading}\n{plan}\n" for plan in plans)
+        return "".join(f"{self.pool.heading}:\n{plan}\n" for plan in plans)

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import weakref
 from collections.abc import Mapping
 
@@ -42,6 +43,7 @@ class WorkerProcess(Channel):
     """A `Connection`. Make it on a thread that is not the user's: it blocks SIGINT there."""
 
     def __init__(self, heritage: Heritage, variables: Mapping[str, str]) -> None:
+        self._stopped_since: float | None = None
         ours, theirs = socket_pair()
         super().__init__(ours, reuses_memory=False)
         # The child inherits the mask, and so is safe from Ctrl-C while Python starts.
@@ -64,6 +66,18 @@ class WorkerProcess(Channel):
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def stopped_seconds(self) -> float:
+        """For how long every call has found it stopped by a signal; 0 only if it is not."""
+        try:
+            stopped = os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            stopped = None
+        if stopped is None:
+            self._stopped_since = None
+            return 0
+        self._stopped_since = self._stopped_since or time.monotonic() - 1e-6
+        return time.monotonic() - self._stopped_since
 
     def finish(self, patience: float) -> str:
         self.hang_up()

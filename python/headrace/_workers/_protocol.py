@@ -9,29 +9,39 @@ from typing import Any, NamedTuple, Protocol
 from headrace import _lowering
 from headrace._context import Context
 from headrace._lowering import Demand, Lowering
+from headrace._workers._frames import Frame
 
 # Whether it is an error; its pickle; how many of the reply's buffers that refers to; the state
 # after it. A plain tuple, as there is one for each element.
 Item = tuple[bool, bytes, int, Any]
 
 
-class Transport(Protocol):
-    """One end of a connection that carries messages in order, each with buffers beside it."""
+class Outlet(Protocol):
+    """Carries messages in order, each with buffers beside it."""
+
+    def send(self, message: Any, buffers: Sequence[Any] = ()) -> None:
+        """A peer that has gone shows only in what is received."""
+
+
+class Transport(Outlet, Protocol):
+    """One end of a connection. Its `send` copies the buffers."""
 
     def fileno(self) -> int:
         """Readable when `receive` need not wait."""
-
-    def send(self, message: Any, buffers: Sequence[Any] = ()) -> None:
-        """Copies the buffers. A peer that has gone shows only in `receive`."""
 
     def receive(self) -> tuple[Any, list[Any]]:
         """The buffers are writable, aligned and the caller's. An EOFError if the peer has gone."""
 
 
 class Connection(Transport, Protocol):
-    """The client's end."""
+    """The end of whoever has started the worker."""
+
+    def receive_frame(self) -> Frame:
+        """The next message, still packed."""
 
     def is_alive(self) -> bool: ...
+
+    def stopped_seconds(self) -> float: ...
 
     def hang_up(self) -> None:
         """Asks the worker to leave."""
@@ -97,6 +107,7 @@ class Reply:
     failure: bytes | None = None  # The task as a whole has failed.
     state: Any = None  # Where the task has left off.
     has_ended: bool = False  # The stream has.
+    can_seek: bool = False  # The stream has states to give, and takes them back.
     is_cut: bool = False  # The range was too large for one reply.
     seconds: float = 0.0
     cpu_seconds: float = 0.0  # Of the whole worker meanwhile.
@@ -104,3 +115,4 @@ class Reply:
     stages: tuple[str, ...] = ()
     counts: Counts = dataclasses.field(default_factory=dict)  # Those since the last report.
     buffers: Sequence[Any] = ()  # Filled in on arrival.
+    start: int = 0  # The range's first position; filled in on arrival.

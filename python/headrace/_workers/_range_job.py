@@ -5,10 +5,11 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
+import time
 from collections.abc import Sequence
 
 from headrace._workers._failures import unpack_error
-from headrace._workers._pool import MOST_STRIKES, Job, PoolOwner, Seat, Task, killer_error
+from headrace._workers._pool import MOST_STRIKES, Job, Pool, Seat, Task, killer_error
 from headrace._workers._protocol import Reply, Settings
 from headrace._workers._range_runner import Range, RangeRunner, State, position_of
 
@@ -17,6 +18,16 @@ _TASK_BYTES = 2 << 20
 _MOST_TASK_UNITS = 2048
 _GROWTH = 4
 _SPARE_TASKS_AHEAD = 4  # For each worker, beyond those that it runs.
+
+# With many remote workers tasks grow, since the client spends time on each.
+_MOST_TASKS_A_SECOND = 400
+_LONGEST_TASK_SECONDS = 0.5
+
+# A remote task is run a second time once it has taken this long, and this many times the usual.
+_LEAST_OVERDUE_SECONDS = 0.5
+_OVERDUE_FACTOR = 4
+_FIRST_GUESS_SECONDS = 1.0
+_MOST_COPIES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +65,8 @@ class _RangeTask(Task):
     is_abandoned: bool = False
     strikes: int = 0
     reply: Reply | None = None
+    sent_at: float = 0.0
+    copies: int = 0
 
     @property
     def positions(self) -> int:
@@ -64,11 +77,15 @@ class RangeJob(Job):
     """Each task begins at the state that the one before it is expected to reach."""
 
     def __init__(
-        self, owner: PoolOwner, settings: Settings, shape: Shape, allow_nones: bool, threads: int
+        self, pool: Pool, settings: Settings, shape: Shape, allow_nones: bool, threads: int
     ) -> None:
-        super().__init__(owner.pool, RangeRunner, settings, allow_nones, shape.unit)
+        super().__init__(pool, RangeRunner, settings, allow_nones, shape.unit)
         self.is_wanted = False
+        # Ranges that lie beyond `delivered`, but were delivered: each start and its end.
+        self.overtaken: dict[int, int] = {}
+        self.may_overtake = False
         self._shape = shape
+        self._usual_seconds: float | None = None  # From sending a task to its reply.
         self._most_threads = max(1, threads)
         self._threads = 1
         self._fixed_units = settings.fixed_block_slots
@@ -81,7 +98,8 @@ class RangeJob(Job):
         for task in self._window:
             task.is_abandoned = True
         self._window.clear()
-        self._delivered = self._planned = state
+        self.overtaken = {}
+        self.delivered = self._planned = state
         self._is_damaged = False  # The window has tasks to send again, or a killer.
 
     # The consumer's side.
@@ -99,17 +117,32 @@ class RangeJob(Job):
         return reply or None
 
     def _pop(self) -> Reply | tuple[()] | None:
-        if position_of(self._delivered) == self._shape.length:
-            return Reply(None, state=self._delivered, has_ended=True)
-        if self._delivered != (self._window[0].request.state if self._window else self._planned):
+        while (position := position_of(self.delivered)) in self.overtaken:
+            positions = self.overtaken.pop(position) - position
+            self.delivered = self._shape.advanced(self.delivered, positions)
+        if position_of(self.delivered) == self._shape.length:
+            return Reply(None, state=self.delivered, has_ended=True)
+        if self.delivered != (self._window[0].request.state if self._window else self._planned):
             return ()
         if not self._window or (reply := self._window[0].reply) is None:
-            return None
+            return self._overtake() if self.may_overtake else None
         if reply.failure is not None:
             raise unpack_error(reply.failure)
         self._window.popleft()
-        self._delivered = reply.state
+        self.delivered = reply.state
         return reply
+
+    def _overtake(self) -> Reply | None:
+        """The last range stays last, as it may end in a short batch."""
+        for task in self._window:
+            reply, end = task.reply, task.request.end
+            if reply is None or reply.failure is not None or end == self._shape.length:
+                continue
+            if position_of(reply.state) == end:
+                self._window.remove(task)
+                self.overtaken[reply.start] = end
+                return reply
+        return None
 
     # The pool's side.
 
@@ -117,6 +150,11 @@ class RangeJob(Job):
         return len(self._window)
 
     def offer(self, seat: Seat) -> Task | None:
+        if (task := self._choose_task(seat)) is not None:
+            task.is_sent, task.sent_at = True, time.monotonic()
+        return task
+
+    def _choose_task(self, seat: Seat) -> _RangeTask | None:
         if self._threads > 1 or any(task.in_parallel for task in seat.tasks.values()):
             most_in_hand = self._threads
         else:
@@ -131,31 +169,52 @@ class RangeJob(Job):
                 if task.strikes >= MOST_STRIKES:
                     return None  # All that follow might be killers too.
                 if not task.is_sent:
-                    task.is_sent = not (task.strikes and seat.tasks)
-                    return task if task.is_sent else None
+                    return None if task.strikes and seat.tasks else task
             self._is_damaged = False
-        return self._plan_task() if self._has_room() else None
+        if self._has_room(seat):
+            return self._plan_task()
+        return self._overdue_task() if self.pool.is_remote and not seat.tasks else None
+
+    def _overdue_task(self) -> _RangeTask | None:
+        usual = _FIRST_GUESS_SECONDS if self._usual_seconds is None else self._usual_seconds
+        patience, now = max(_LEAST_OVERDUE_SECONDS, _OVERDUE_FACTOR * usual), time.monotonic()
+        for task in self._window:
+            is_late = task.reply is None and now - task.sent_at > patience * 2**task.copies
+            if is_late and not task.strikes and task.copies < _MOST_COPIES:
+                task.copies += 1
+                return task
+        return None
 
     @property
     def _share(self) -> int:
         return self.pool.memory // len(self.pool.jobs)
 
-    def _has_room(self) -> bool:
-        workers = len(self.pool.seats)
+    @property
+    def _workers(self) -> int:
+        return max(1, len(self.pool.seats))
+
+    def _has_room(self, seat: Seat) -> bool:
+        workers = self._workers
         if position_of(self._planned) == self._shape.length:
             return False
         if self._unit_bytes is None or not self._window:
-            return len(self._window) < workers
+            # The first worker that is ready may have taken the others' first tasks.
+            return len(self._window) < workers or (not seat.tasks and self._is_starting())
         ahead = position_of(self._planned) - position_of(self._window[0].request.state)
+        if self.overtaken:
+            ahead = sum(task.positions for task in self._window)
         size = (ahead / self._shape.unit + self._units) * self._unit_bytes
         most_tasks = workers * (self._threads + _SPARE_TASKS_AHEAD)
         return size <= self._share and len(self._window) < most_tasks
+
+    def _is_starting(self) -> bool:
+        return all(task.reply is None for task in self._window)
 
     def _plan_task(self) -> _RangeTask:
         left = self._shape.length - position_of(self._planned)
         positions = min(self._units * self._shape.unit, left)
         task = self._task(self._planned, positions)
-        task.is_sent, task.in_parallel = True, self._threads > 1
+        task.in_parallel = self._threads > 1
         self._planned = self._shape.advanced(self._planned, positions)
         self._window.append(task)
         return task
@@ -168,23 +227,27 @@ class RangeJob(Job):
 
     def accept(self, task: Task, reply: Reply) -> None:
         assert isinstance(task, _RangeTask)
-        if task.is_abandoned:
+        if task.is_abandoned or task.reply is not None:
             return
-        task.reply, task.strikes = reply, 0
+        task.reply, task.strikes, task.is_sent = reply, 0, True
+        reply.start = position_of(task.request.state)
         if reply.failure is not None:
             return
+        if not task.copies:
+            seconds = time.monotonic() - task.sent_at
+            self._usual_seconds = 0.8 * (self._usual_seconds or seconds) + 0.2 * seconds
         if reply.is_cut:
             rest = self._task(reply.state, task.request.end - position_of(reply.state))
             self._window.insert(self._window.index(task) + 1, rest)
             self._is_damaged = True
-        if positions := position_of(reply.state) - position_of(task.request.state):
+        if positions := position_of(reply.state) - reply.start:
             self._measure(reply, math.ceil(positions / self._shape.unit))
 
     def _measure(self, reply: Reply, units: int) -> None:
         size = reply.size / units
         self._unit_bytes = max(size, 0.75 * (self._unit_bytes or 0) + 0.25 * size, 1)
-        most_bytes = min(_TASK_BYTES, self._share / len(self.pool.seats) / _SPARE_TASKS_AHEAD)
-        best = min(_TASK_SECONDS * units / reply.seconds, most_bytes / self._unit_bytes)
+        most_bytes = min(_TASK_BYTES, self._share / self._workers / _SPARE_TASKS_AHEAD)
+        best = min(self._task_seconds() * units / reply.seconds, most_bytes / self._unit_bytes)
         most = min(_GROWTH * max(units, self._units // _GROWTH), _MOST_TASK_UNITS)
         self._units = self._fixed_units or max(1, int(min(best, most)))
         # Threads help only a function that waits.
@@ -192,21 +255,26 @@ class RangeJob(Job):
         self._threads += (busy < 0.3) - (busy > 0.8)
         self._threads = max(1, min(self._threads, self._most_threads))
 
+    def _task_seconds(self) -> float:
+        at_once = self._workers * self._threads if self.pool.is_remote else 0
+        return min(max(_TASK_SECONDS, at_once / _MOST_TASKS_A_SECOND), _LONGEST_TASK_SECONDS)
+
     def let_go(self) -> None:
-        self._go_to(self._delivered)
+        self._go_to(self.delivered)
 
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
         window: collections.deque[_RangeTask] = collections.deque()
         for task in self._window:
-            if task in tasks:
-                task.is_sent = False
-            window += self._accuse(task, ending) if task in suspects else [task]
+            is_lost = task.reply is None and task in tasks
+            task.is_sent &= not is_lost
+            window += self._accuse(task, ending) if is_lost and task in suspects else [task]
         self._window = window
         self._is_damaged = True
 
     def _accuse(self, task: _RangeTask, ending: str) -> list[_RangeTask]:
         """The tasks that take its place: one for each output."""
         shape, state = self._shape, task.request.state
+        task.is_abandoned = True
         parts = [
             self._task(
                 shape.advanced(state, done),
@@ -217,5 +285,6 @@ class RangeJob(Job):
         ]
         if task.strikes + 1 >= MOST_STRIKES:
             after = shape.advanced(state, task.positions)
-            parts[0].reply = Reply(None, [(True, killer_error(ending), 0, after)], state=after)
+            items = [(True, killer_error(ending), 0, after)]
+            parts[0].reply = Reply(None, items, state=after, start=position_of(state))
         return parts

@@ -11,6 +11,7 @@ from __future__ import annotations
 import collections
 import copy
 import itertools
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from headrace import _context, _native
@@ -127,20 +128,35 @@ class _Positions(BuiltInIterDataset[Any]):
         self._allow_nones = allow_nones
         self._fractions = fractions
         self._slots: dict[int, Slot] = {}
-        self._known = 0  # The positions before this have arrived.
+        # The positions before this have arrived. Those of a relaxed job count as they arrive.
+        self._known = 0
+        self._passed_over: dict[int, int] = {}
 
-    def go_to(self, position: int) -> None:
+    def go_to(self, position: int, passed_over: dict[int, int]) -> None:
+        """`passed_over` has the start and end of later ranges that count as read."""
         self._slots.clear()
-        self._known = position
+        self._known = position + _positions_in(passed_over)
+        self._passed_over = passed_over
         self.feed.job.seek({"next_index": position}, is_wanted=False)
+
+    def is_in_step(self, position: int) -> bool:
+        """Whether a reader that has come this far has read just the positions before it."""
+        return position >= max(self._passed_over.values(), default=0)
 
     def _await(self, position: int) -> None:
         while position >= self._known:
             self.feed.start()
             reply = self.feed.job.take()
             assert reply is not None
-            self._slots.update((slot[-1]["next_index"] - 1, slot) for slot in slots_of(reply))
-            self._known = reply.state["next_index"]
+            slots = list(slots_of(reply))
+            for start, end in _without(reply.start, reply.state["next_index"], self._passed_over):
+                shift = self._known - start - 1
+                self._slots.update(
+                    (after + shift, slot)
+                    for slot in slots
+                    if start < (after := slot[-1]["next_index"]) <= end
+                )
+                self._known += end - start
 
     def _read(self, position: int) -> Any:
         """In a tuple, since a None that a later map has made is no hole."""
@@ -182,6 +198,20 @@ class _Positions(BuiltInIterDataset[Any]):
         return lowering.stream_steps(stream, [Step("map", received)], demand.lane)
 
 
+def _positions_in(ranges: dict[int, int]) -> int:
+    return sum(ranges.values()) - sum(ranges)
+
+
+def _without(start: int, end: int, ranges: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """The pieces of a range that lie in none of `ranges`."""
+    for first in sorted(first for first, last in ranges.items() if first < end and last > start):
+        if start < first:
+            yield start, first
+        start = ranges[first]
+    if start < end:
+        yield start, end
+
+
 def received(boxed: tuple[T]) -> T:
     return boxed[0]
 
@@ -204,7 +234,7 @@ class _SpreadIterator(DatasetIterator[T]):
         self._outputs = outputs
         super().__init__(parent)
         self._slots: collections.deque[Slot] = collections.deque()
-        self._state = self._reached = parent.get_state()
+        self._state = parent.get_state()
         self._is_by_output = outputs is not None
         self._detour = _SHORTEST_DETOUR
         self._steps_this_way = 0
@@ -212,7 +242,9 @@ class _SpreadIterator(DatasetIterator[T]):
     def __next__(self) -> T:
         if self._outputs is not None:
             if not self._is_by_output and self._steps_this_way >= self._detour:
-                self._go_by_output(self._parent.get_state())
+                state = self._parent.get_state()
+                if self._positions.is_in_step(position_of(state)):
+                    self._go_by_output(state)
             if self._is_by_output and self._fill(self._outputs):
                 slot = self._slots.popleft()
                 self._state = slot[-1]
@@ -227,19 +259,20 @@ class _SpreadIterator(DatasetIterator[T]):
             if (reply := outputs.job.take()) is None:
                 is_trusted = self._steps_this_way >= _OUTPUTS_TO_REGAIN_TRUST
                 self._detour = _SHORTEST_DETOUR if is_trusted else 4 * self._detour
-                self._go_by_position(self._reached)
+                self._go_by_position(outputs.job.delivered, outputs.job.overtaken)
                 return False
-            self._reached = reply.state
             if reply.has_ended:
                 self._state = reply.state
                 raise StopIteration
             self._slots.extend(slots_of(reply))
         return True
 
-    def _go_by_position(self, state: State) -> None:
+    def _go_by_position(self, state: State, overtaken: dict[int, int]) -> None:
         self._parent.set_state(state)
         state = self._parent.get_state()
-        self._positions.go_to(position_of(state))
+        self._positions.go_to(position_of(state), overtaken)
+        if overtaken:  # Then no stage counts, and the position is all of the state.
+            self._parent.set_state({"next_index": position_of(state) + _positions_in(overtaken)})
         self._slots.clear()
         if self._outputs is not None:
             self._outputs.job.seek(state, is_wanted=False)
@@ -247,16 +280,16 @@ class _SpreadIterator(DatasetIterator[T]):
 
     def _go_by_output(self, state: State) -> None:
         assert self._outputs is not None
-        self._positions.go_to(position_of(state))
+        self._positions.go_to(position_of(state), {})
         self._outputs.job.seek(state, is_wanted=False)
-        self._state = self._reached = state
+        self._state = state
         self._is_by_output, self._steps_this_way = True, 0
 
     def get_state(self) -> State:
         return self._state if self._is_by_output else self._parent.get_state()
 
     def set_state(self, state: State) -> None:
-        self._go_by_position(state)
+        self._go_by_position(state, {})
         if self._outputs is not None:
             self._go_by_output(self._parent.get_state())
 
@@ -289,7 +322,8 @@ class SpreadIterDataset(BuiltInIterDataset[T]):
         if not any(map(_method_of, by_output[len(by_position) :])):
             by_output = []
         moved = by_output or by_position
-        if not runs_user_code(start) and not any(stage._runs_user_code() for stage in moved):
+        runs_python = runs_user_code(start) or any(stage._runs_user_code() for stage in moved)
+        if not runs_python and not self._owner.pool.is_remote:
             return lowering.stream(self._parent, demand)
 
         self._owner.describe(stacked_on(start, moved))
@@ -297,18 +331,22 @@ class SpreadIterDataset(BuiltInIterDataset[T]):
         dataset = _marking_errors(start._parent, fractions, [])
         settings = Settings.of(lowering, demand)
 
-        def feed(stages: list[Any]) -> _Feed:
+        def feed(stages: list[Any], may_overtake: bool) -> _Feed:
             # Grain calls the functions after `to_iter_dataset` from one thread.
             is_serial = any(stage._runs_user_code() for stage in stages)
             threads = 1 if is_serial else start._read_options.num_threads
             shape = _shape_of(len(dataset), stages)
-            job = RangeJob(self._owner, settings, shape, start._allow_nones, threads)
+            job = RangeJob(self._owner.pool, settings, shape, start._allow_nones, threads)
+            job.may_overtake = may_overtake and self._owner.is_relaxed and not shape.counters
             return _Feed(self._owner, job, dataset, stages)
 
-        positions = _Positions(feed(by_position), len(dataset), start._allow_nones, fractions)
+        outputs = feed(by_output, may_overtake=True) if by_output else None
+        # A detour keeps to the order, so that it has an end.
+        by_positions = feed(by_position, may_overtake=not by_output)
+        positions = _Positions(by_positions, len(dataset), start._allow_nones, fractions)
         with _context.within(lowering.context(demand.lane)):
             parent = iter(stacked_on(positions, moved[len(by_position) :]))
-            iterator = _SpreadIterator(parent, positions, feed(by_output) if by_output else None)
+            iterator = _SpreadIterator(parent, positions, outputs)
         rest = stacked_on(_Adopted(iterator), stages[len(moved) :])
         return lowering.stream(rest, demand)
 

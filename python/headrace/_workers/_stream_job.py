@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from headrace._workers._failures import unpack_error
-from headrace._workers._pool import MOST_STRIKES, Job, PoolOwner, Seat, Task, killer_error
+from headrace._workers._pool import MOST_STRIKES, Job, Pool, PoolOwner, Seat, Task, killer_error
 from headrace._workers._protocol import Reply, Settings
 from headrace._workers._replies import Slot, open_slot, slots_of
 from headrace._workers._stream_runner import Pull, Seek, StreamRunner, unpack_state
@@ -24,18 +24,21 @@ _SLOW_BLOCK_SECONDS = 0.05
 
 
 class StreamJob(Job):
+    is_pinned = True
+
     def __init__(
         self,
-        owner: PoolOwner,
+        pool: Pool,
         seat: Seat | None,
         settings: Settings,
         sequential_slice: bool | None = None,
         least_ahead: int = 1,
     ) -> None:
-        super().__init__(owner.pool, StreamRunner, settings, sequential_slice)
+        super().__init__(pool, StreamRunner, settings, sequential_slice)
         self.seat = seat
         self.is_wanted = False
         self.first_state: bytes | None = None
+        self._can_seek = False
         self._least_ahead = least_ahead
         self._last_block: Reply | None = None  # Only its measures.
         self._go_to(None)
@@ -108,6 +111,7 @@ class StreamJob(Job):
         is_seek = isinstance(task.request, Seek)
         if is_seek:
             self.first_state = self.first_state or reply.state
+            self._can_seek = reply.can_seek
         if task not in self._requests or self._failure is not None or self._has_ended:
             return
         if not reply.is_partial:
@@ -125,10 +129,14 @@ class StreamJob(Job):
     def let_go(self) -> None:
         self._go_to(None)
 
+    def can_move(self) -> bool:
+        return self._can_seek and not self._has_ended
+
     def lose(self, tasks: list[Task], suspects: list[Task], ending: str) -> None:
         self._strikes += not self._requests.isdisjoint(suspects)
         self._requests = set()
-        self._must_seek = self._is_careful = True
+        self._must_seek = True
+        self._is_careful = self._is_careful or bool(suspects)
         if self._strikes >= MOST_STRIKES:
             self._failure = self._failure or killer_error(ending)
 

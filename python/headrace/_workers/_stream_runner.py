@@ -114,6 +114,7 @@ class StreamRunner:
             self._seek(request)
             self._has_ended = False
             outbox.reply.state = self._first_state
+            outbox.reply.can_seek = not isinstance(pickle.loads(self._first_state), _NoState)
         elif not self._has_ended:
             if self._is_careful and self._care_given >= 1:
                 state = self._state()
