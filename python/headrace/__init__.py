@@ -28,7 +28,7 @@ from headrace._preview import preview
 from headrace._record import Record, RecordMetadata
 
 if TYPE_CHECKING:
-    from headrace import experimental, multiprocessing, python
+    from headrace import experimental, multiprocessing, python, service
 
 __all__ = [
     "DataError",
@@ -54,6 +54,7 @@ __all__ = [
     "python",
     "records",
     "samplers",
+    "service",
     "sharding",
     "sources",
     "transforms",
@@ -67,7 +68,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> ModuleType:
         """The larger submodules load on first use. `torch` needs PyTorch."""
-        if name in ("experimental", "multiprocessing", "python", "torch"):
+        if name in ("experimental", "multiprocessing", "python", "service", "torch"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -125,14 +125,34 @@ class _Dataset:
         options = options or MultiprocessingOptions(num_workers=10)
         return mp_prefetch(self._in_order(), options, worker_init_fn, sequential_slice)
 
-    def distribute(self, *, processes: int | None = None) -> IterDataset[Any]:
+    def distribute(
+        self,
+        address: str | None = None,
+        *,
+        processes: int | None = None,
+        shard_options: ShardOptions | None = None,
+        share: str | None = None,
+        relaxed: bool = False,
+        timeout: float | None = None,
+    ) -> IterDataset[Any]:
         """The same elements, order and states, with the stages upstream in worker processes.
 
-        This declares that their functions are pure. By default there is a process for each core.
+        This declares that their functions are pure.
+
+        Args:
+            address: A dispatcher's `HOST:PORT`. Without it the processes are this machine's.
+            processes: How many; by default one for each core. On the service, the most to use.
+            shard_options: Host i of n takes elements i, i + n, ... of the complete rounds.
+            share: Jobs with this name and the same plan reuse each other's results. It is their
+                word that their functions are equal.
+            relaxed: Elements come as they are ready, and there is no state.
+            timeout: The seconds after which `next` raises, if the service cannot make progress.
         """
         from headrace._workers import distribute
 
-        return distribute(self._in_order(), processes)
+        return distribute(
+            self._in_order(), processes, address, shard_options, share, relaxed, timeout
+        )
 
     def _in_order(self) -> Any:
         return self
