@@ -1,14 +1,10 @@
 """`lanes` gives one global stream on any number of hosts."""
 
 import copy
-import functools
 import itertools
 import json
 import pathlib
-import socket
-import subprocess
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,22 +12,19 @@ from hypothesis import strategies as st
 
 import headrace
 from headrace import experimental, ops
-from headrace.checkpoint import CheckpointHandler
 from headrace.sharding import ShardOptions
-from lanes_support import GLOBAL_BATCH, LANES, packed_batches, packed_lane, take_ids
-from support import block_size, script_command
+from lanes_support import (
+    LANES,
+    in_turn,
+    joined,
+    packed_batches,
+    packed_global_batches,
+    states_of,
+    take_ids,
+)
+from support import assert_same, block_size
 
 HERE = pathlib.Path(__file__).parent
-
-
-def in_turn(sequences):
-    gap = object()
-    rounds = itertools.zip_longest(*sequences, fillvalue=gap)
-    return [x for one_round in rounds for x in one_round if x is not gap]
-
-
-def through_json(state):
-    return json.loads(json.dumps(state))
 
 
 def numbers(i, count, length=10_000):
@@ -46,22 +39,6 @@ def hosts_of(hosts, make_lane=numbers, count=LANES, after=lambda ds, hosts: ds, 
     for iterator in iterators if states is not None else ():
         iterator.set_state(states)
     return iterators
-
-
-def states_of(iterators, steps=0):
-    for iterator in iterators:
-        assert len(list(itertools.islice(iterator, steps))) == steps
-    return [through_json(iterator.get_state()) for iterator in iterators]
-
-
-@functools.cache
-def packed_global_batches():
-    rows = in_turn(take_ids(iter(packed_lane(i, LANES)), 30) for i in range(LANES))
-    return [rows[start : start + GLOBAL_BATCH] for start in range(0, len(rows), GLOBAL_BATCH)]
-
-
-def joined(batches_by_host):
-    return [in_turn(step) for step in zip(*batches_by_host, strict=True)]
 
 
 @pytest.mark.parametrize("slots", [0, 1, 3, 64])
@@ -262,18 +239,29 @@ def test_bad_states_are_refused_and_change_nothing(message, spoil):
     assert list(itertools.islice(iterator, 20)) == list(range(1, 21))
 
 
-def shuffled(ds, hosts):
-    return experimental.WindowShuffleIterDataset(ds, window_size=5, seed=0)
+HOLDING_STAGES = {
+    "window": lambda ds, _: experimental.WindowShuffleIterDataset(ds, window_size=5, seed=0),
+    "packer": lambda ds, _: experimental.FirstFitPackIterDataset(
+        ds, length_struct={"ids": 40}, num_packing_bins=2
+    ),
+    "flat_map": lambda ds, _: ds.flat_map(lambda row: [row, row]),
+    "buckets": lambda ds, _: ds.bucket_by_length("ids", [16], [2]),
+    "rebatch": lambda ds, _: experimental.RebatchIterDataset(ds.batch(3), 2),
+}
 
 
-def test_a_later_stage_that_holds_elements_resumes_only_on_its_own_host():
-    iterators = hosts_of(2, after=shuffled)
+@pytest.mark.parametrize("stage", HOLDING_STAGES.values(), ids=HOLDING_STAGES)
+def test_a_later_stage_that_holds_elements_resumes_only_on_its_own_host(stage):
+    def make_lane(i, count):
+        return numbers(i, count).map(lambda n: {"ids": np.full(12, n)})
+
+    iterators = hosts_of(2, make_lane, after=stage)
     states = states_of(iterators, 3)
     with pytest.raises(ValueError, match="move that stage into `make_lane`"):
-        hosts_of(4, after=shuffled, states=states)
+        hosts_of(4, make_lane, after=stage, states=states)
     expected = next(iterators[1])
     iterators[1].set_state(states[1])
-    assert next(iterators[1]) == expected
+    assert_same(next(iterators[1]), expected)
 
 
 class ListedIterator(headrace.DatasetIterator):
@@ -332,109 +320,3 @@ def test_a_state_of_version_1_opens():
     assert states_of(hosts_of(2, make_lane, 4), 5) == states
     (iterator,) = hosts_of(1, make_lane, 4, states=states)
     assert list(iterator) == [32, 13, 33, 4, 14, 34]
-
-
-def run_hosts(hosts, code, *arguments):
-    """Each prints JSON, and they run at once."""
-    processes = [
-        subprocess.Popen(
-            script_command(code, host, hosts, *arguments), cwd=HERE, stdout=subprocess.PIPE
-        )
-        for host in range(hosts)
-    ]
-    try:
-        return [json.loads(process.communicate(timeout=200)[0]) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-
-
-def test_real_processes_resume_on_other_counts():
-    code = """
-        import json, sys
-        from lanes_support import packed_batches, take_ids
-
-        host, hosts, states = map(json.loads, sys.argv[1:])
-        iterator = iter(packed_batches(host, hosts))
-        if states:
-            iterator.set_state(states)
-        print(json.dumps([take_ids(iterator, 2), iterator.get_state()]))
-    """
-    states, batches = None, []
-    for hosts in (2, 8, 1, 4):
-        by_host, states = zip(*run_hosts(hosts, code, json.dumps(states)), strict=True)
-        batches += joined(by_host)
-    assert batches == packed_global_batches()[:8]
-
-
-@pytest.fixture
-def as_hosts(monkeypatch):
-    def iterators(hosts, make=packed_batches):
-        monkeypatch.setattr(jax, "process_count", lambda: hosts)
-        for host in range(hosts):
-            monkeypatch.setattr(jax, "process_index", lambda host=host: host)
-            yield iter(make(host, hosts))
-
-    return iterators
-
-
-def save_after(steps, iterators, folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    for iterator in iterators:
-        states_of([iterator], steps)
-        CheckpointHandler().save(folder, iterator)
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_real_jax_processes_resume_through_orbax(as_hosts, tmp_path):
-    code = """
-        import json, pathlib, sys
-        import jax
-
-        host, hosts, address, folder = *map(int, sys.argv[1:3]), *sys.argv[3:]
-        jax.config.update("jax_cpu_collectives_implementation", None)
-        jax.distributed.initialize(
-            address, hosts, host, cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
-        )
-        import orbax.checkpoint as ocp
-        from absl import flags
-        from headrace.checkpoint import CheckpointHandler, CheckpointSave
-        from orbax.checkpoint import v1
-        from lanes_support import packed_batches, take_ids
-
-        # JAX's collectives would listen on more than the loopback interface.
-        flags.FLAGS(["test", "--experimental_orbax_use_distributed_barrier"])
-        iterator = iter(packed_batches(jax.process_index(), jax.process_count()))
-        v1.load_checkpointables(pathlib.Path(folder, "one"), {"data": iterator})
-        batches = take_ids(iterator, 2)
-        checkpointer = ocp.Checkpointer(CheckpointHandler())
-        checkpointer.save(pathlib.Path(folder, "two"), args=CheckpointSave(iterator))
-        print(json.dumps(batches))
-    """
-    from orbax.checkpoint import v1
-
-    iterator = iter(packed_batches(0, 1))
-    batches = take_ids(iterator, 3)
-    v1.save_checkpointables(tmp_path / "one", {"data": iterator})
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    batches += joined(run_hosts(2, code, address, tmp_path))
-    saved = tmp_path / "two"
-    batches += joined(take_ids(CheckpointHandler().restore(saved, it), 2) for it in as_hosts(8))
-    assert batches == packed_global_batches()[:7]
-
-
-def test_a_restore_on_other_hosts_warns_of_another_seed(as_hosts, tmp_path):
-    save_after(1, as_hosts(4), tmp_path)
-    reseeded = functools.partial(packed_batches, make_lane=functools.partial(packed_lane, seed=5))
-    for iterator in as_hosts(2, reseeded):
-        with pytest.warns(UserWarning, match=r": seeds changed \(shuffle from 0 to 5[^;]*$"):
-            CheckpointHandler().restore(tmp_path, iterator)
-
-
-def test_a_checkpoint_that_lacks_a_host_is_refused(as_hosts, tmp_path):
-    save_after(1, as_hosts(4), tmp_path)
-    (tmp_path / "process_2-of-4.json").unlink()
-    with pytest.raises(ValueError, match=r"Cannot resume from .* lack the lanes \[2, 6\]"):
-        CheckpointHandler().restore(tmp_path, next(as_hosts(2)))
