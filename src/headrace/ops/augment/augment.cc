@@ -184,8 +184,6 @@ class Augment final : public RandomStage {
     }
   }
 
-  size_t random_steps() const override { return is_random_ ? 1 : 0; }
-
   Block apply(const ColumnPtr& input, PositionSpan positions, Workspace& workspace) const override {
     std::vector<Recipe> recipes;
     for (size_t row = 0; row < input->rows; ++row)
@@ -282,9 +280,33 @@ class Augment final : public RandomStage {
   std::vector<Rule> rules_;
 };
 
+// The engine can do more with a stage that it knows to ignore its positions.
+class FixedAugment final : public ElementStage {
+ public:
+  explicit FixedAugment(ElementStagePtr augment)
+      : ElementStage(augment->name()), augment_(std::move(augment)) {}
+
+  Block apply(const ColumnPtr& input, PositionSpan positions, Workspace& workspace) const override {
+    return augment_->apply(input, positions, workspace);
+  }
+
+  ElementStagePtr narrowed(NeededFields& needed) const override {
+    return augment_->narrowed(needed);
+  }
+
+ private:
+  const ElementStagePtr augment_;
+};
+
+ElementStagePtr make_augment(const Json& arguments) {
+  ElementStagePtr augment = construct<Augment>(arguments);
+  if (arguments.at("random").as_bool()) return augment;
+  return std::make_shared<FixedAugment>(std::move(augment));
+}
+
 // field, masks, key; name, for the label; random; p, the chance that anything is done; rules;
 // order, in which all rules apply, or "drawn" for `count` of them; interpolation, fill, mask_fill.
-const Registration kAugment("Augment", construct<Augment>);
+const Registration kAugment("Augment", make_augment);
 
 }  // namespace
 }  // namespace headrace::ops::augment
