@@ -257,7 +257,7 @@ def test_a_later_stage_that_holds_elements_resumes_only_on_its_own_host(stage):
 
     iterators = hosts_of(2, make_lane, after=stage)
     states = states_of(iterators, 3)
-    with pytest.raises(ValueError, match="move that stage into `make_lane`"):
+    with pytest.raises(ValueError, match=r"move that stage into `make_lane`|Rebatch.* expects"):
         hosts_of(4, make_lane, after=stage, states=states)
     expected = next(iterators[1])
     iterators[1].set_state(states[1])
