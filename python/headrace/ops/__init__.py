@@ -38,6 +38,16 @@ from headrace.ops._augment_geometry import (
 )
 from headrace.ops._branch import Choose, RandomApply, RandomChoice
 from headrace.ops._clean_text import CleanText
+from headrace.ops._image import (
+    CenterCrop,
+    DecodeImage,
+    Normalize,
+    RandomCrop,
+    RandomFlip,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+)
 from headrace.ops._record import Feature, ParseExample, ParseSequenceExample, Rename, Select
 from headrace.ops._tensor import Cast, DecodeRaw, OneHot, PadOrTrim, Reshape, Scale
 from headrace.ops._tokens import Chunk, ShiftLeft, Tokenize
@@ -51,12 +61,14 @@ __all__ = [
     "Affine",
     "Autocontrast",
     "Cast",
+    "CenterCrop",
     "Choose",
     "Chunk",
     "CleanText",
     "ColorJitter",
     "ConvertColor",
     "CutMix",
+    "DecodeImage",
     "DecodeRaw",
     "Equalize",
     "Feature",
@@ -64,6 +76,7 @@ __all__ = [
     "Grayscale",
     "Invert",
     "MixUp",
+    "Normalize",
     "OneHot",
     "PadOrTrim",
     "ParseExample",
@@ -75,15 +88,20 @@ __all__ = [
     "RandomApply",
     "RandomAutocontrast",
     "RandomChoice",
+    "RandomCrop",
     "RandomEqualize",
     "RandomErasing",
+    "RandomFlip",
     "RandomGrayscale",
     "RandomInvert",
     "RandomPosterize",
+    "RandomResizedCrop",
     "RandomRotation",
     "RandomSolarize",
+    "RandomVerticalFlip",
     "Rename",
     "Reshape",
+    "Resize",
     "Rotate",
     "Scale",
     "Select",
