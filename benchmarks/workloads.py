@@ -1,5 +1,6 @@
 """Every workload, by name."""
 
+import augment_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
@@ -8,6 +9,7 @@ import token_workloads
 WORKLOADS = {
     **record_workloads.WORKLOADS,
     **image_workloads.WORKLOADS,
+    **augment_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
     **token_workloads.WORKLOADS,
 }
