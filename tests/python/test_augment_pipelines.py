@@ -2,12 +2,14 @@
 
 import copy
 import dataclasses
+import io
 import json
 import pickle
 
 import grain
 import numpy as np
 import pytest
+from PIL import Image
 
 import headrace
 from augment_support import assert_share, chained, noise, run, samples
@@ -109,6 +111,27 @@ def test_a_native_pipeline_keeps_the_fields_that_branches_read(tmp_path):
     assert "RandAugment(image)" in dataset.explain()
     for threads in (1, 4):
         assert_same(list(dataset.with_resources(threads=threads)), expected)
+
+
+def test_the_image_operators_run_inside_a_choice():
+    def encoded(image, kind):
+        file = io.BytesIO()
+        Image.fromarray(image).save(file, kind)
+        return file.getvalue()
+
+    pictures = [noise(12, 12, 3, seed=i) for i in range(6)]
+    items = [
+        {"image": encoded(picture, "BMP" if i % 3 else "PNG"), "flip": i % 2}
+        for i, picture in enumerate(pictures)
+    ]
+    flip = ops.Choose("flip", [ops.CenterCrop("image", 8), ops.RandomFlip("image", 1)])
+    operator = ops.RandomApply([ops.DecodeImage("image"), flip], 1)
+    results = headrace.MapDataset.source(items).random_map(operator, seed=0)
+
+    assert_same(
+        [result["image"] for result in results],
+        [picture[:, ::-1] if i % 2 else picture[2:10, 2:10] for i, picture in enumerate(pictures)],
+    )
 
 
 def test_choices_have_their_probabilities_and_nest():
