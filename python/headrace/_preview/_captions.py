@@ -10,20 +10,24 @@ _MOST_NAMES = 3
 
 @dataclasses.dataclass(frozen=True)
 class Caption:
-    text: str = ""
+    text: str = ""  # A soft label has a line for each class.
     shares: dict[int, float] = dataclasses.field(default_factory=dict)  # By class.
 
 
+def _one_line(value: Any) -> str:
+    return " ".join(str(value)[:200].split())
+
+
 def _name(label: int, classes: list[Any]) -> str:
-    return str(classes[label]) if 0 <= label < len(classes) else str(label)
+    return _one_line(classes[label]) if 0 <= label < len(classes) else str(label)
 
 
 def _of_value(value: Any, classes: list[Any]) -> Caption:
     if isinstance(value, int) and not isinstance(value, bool):
         return Caption(_name(value, classes), {value: 1})
     if isinstance(value, bytes):
-        return Caption(value[:200].decode(errors="replace"))
-    return Caption(f"{value:.4g}" if isinstance(value, float) else str(value))
+        return Caption(_one_line(value[:200].decode(errors="replace")))
+    return Caption(f"{value:.4g}" if isinstance(value, float) else _one_line(value))
 
 
 def _of_weights(weights: np.ndarray, classes: list[Any]) -> Caption | None:
@@ -39,7 +43,7 @@ def _of_weights(weights: np.ndarray, classes: list[Any]) -> Caption | None:
     order = np.argsort(-weights, kind="stable")[:_MOST_NAMES].tolist()
     smoothing = weights.min() if (weights == weights.min()).sum() > 1 else 0
     labels = order[:1] + [label for label in order[1:] if weights[label] - smoothing >= 0.005]
-    text = " + ".join(f"{weights[label]:.0%} {_name(label, classes)}" for label in labels)
+    text = "\n".join(f"{weights[label]:.0%} {_name(label, classes)}" for label in labels)
     return Caption(text, {label: float(weights[label]) for label in labels})
 
 

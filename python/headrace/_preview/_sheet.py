@@ -14,7 +14,7 @@ from headrace._preview._pipeline import Facts
 
 _PAPER, _WELL, _INK, _FAINT_INK = "#ffffff", "#eef0f3", "#1f2328", "#656d76"
 _MARGIN, _GUTTER, _SEAM = 20, 14, 3
-_LINE, _BAR = 22, 4
+_LINE, _BAR = 19, 4
 _SMALLEST_PANEL, _LARGEST_PANEL = 128, 256
 _NARROWEST_SHEET = 520
 
@@ -87,7 +87,8 @@ def _tile(images: list[Image.Image], caption: Caption, panel: Size, size: Size) 
         tile.paste(colour_of(label), (round(start), top, round(end), top + _BAR))
         start = end
     text_top = top + (_BAR if caption.shares else 0) + _SEAM
-    _write(ImageDraw.Draw(tile), (0, text_top), caption.text, size[0], _INK)
+    for number, line in enumerate(caption.text.splitlines()):
+        _write(ImageDraw.Draw(tile), (0, text_top + number * _LINE), line, size[0], _INK)
     return tile
 
 
@@ -99,9 +100,10 @@ def draw(examples: list[Example], facts: Facts, classes: list[Any]) -> Image.Ima
     images = [image for row in rows for image in row]
     panel = max(image.width for image in images), max(image.height for image in images)
     panels = max(map(len, rows))
+    depth = max(len(caption.text.splitlines()) for caption in captions)
     tile = (
         panels * (panel[0] + _SEAM) - _SEAM,
-        panel[1] + (_SEAM + _BAR + _LINE) * any(caption.text for caption in captions),
+        panel[1] + (2 * _SEAM + _BAR + depth * _LINE if depth else 0),
     )
     step = tile[0] + _GUTTER, tile[1] + _GUTTER
     # Four panels wide, or eight small ones; wider only if the sheet would be far taller than wide.
