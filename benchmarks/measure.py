@@ -50,10 +50,10 @@ def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
         return {"first_batch": first_batch} | rest_of_pass(map(workload.records_in, batches))
 
     def rate_over(duration: float) -> float:
-        records, began = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - began) < duration:
+        records, began, end = 0, workload.clock(), time.perf_counter() + duration
+        while time.perf_counter() < end:
             records += workload.records_in(next(batches))
-        return records / elapsed
+        return records / (workload.clock() - began)
 
     rate_over(seconds / 2)  # Workers start, tuners settle, and what was read ahead is used up.
     return {"rate": rate_over(seconds), "first_batch": first_batch, "megabytes": peak_megabytes()}

@@ -46,6 +46,8 @@ def medians(name: str, rounds: int, seconds: float) -> Results:
 
 
 def report(workload: Workload, results: Results) -> bool:
+    if workload.note:
+        print(f"  {workload.note}")
     print(f"  {'':34}{'per second':>14}{'first batch':>14}{'peak memory':>14}")
     for name, result in results.items():
         print(

@@ -1,6 +1,7 @@
 """What a workload is: contestants, what a right answer is, and targets."""
 
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +36,9 @@ class Workload:
     first_batch_seconds: float | None = None  # A target for Headrace's contestants.
     # Takes the name of a contestant's data, writes the files if they are missing, and lists them.
     files: Callable[[str], list[str]] = inputs.prepare
+    # Rates are per second of this clock, which may count CPU time or simulated time.
+    clock: Callable[[], float] = time.perf_counter
+    note: str = ""  # Printed above the figures, where they are not records per second.
     is_one_pass: bool = (
         False  # The streams end, and are timed from their first batch to their last.
     )
