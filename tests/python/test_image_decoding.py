@@ -284,7 +284,8 @@ def test_only_other_formats_need_pillow(tmp_path):
         from headrace import ops
         for file in pickle.loads(pathlib.Path({str(tmp_path / "files")!r}).read_bytes()):
             print(ops.DecodeImage(None)(file).shape)
-        """
+        """,
+        status=1,
     )
     assert result.stdout == "(45, 61, 3)\n"
     assert "pip install pillow" in result.stderr

@@ -1,12 +1,13 @@
 #include <algorithm>
-#include <cstdio>
-
-// It needs FILE and size_t declared.
-#include <jpeglib.h>
+#include <optional>
 
 #include "headrace/base/error.h"
 #include "headrace/base/host.h"
 #include "headrace/ops/image/codecs.h"
+#include "headrace/ops/image/jpeg_huffman.h"
+
+// After jpeglib.h.
+#include <jpegint.h>
 
 namespace headrace::image {
 namespace {
@@ -40,11 +41,19 @@ class JpegReader {
 
   Header header() const { return {{info_.output_height, info_.output_width}, exif_}; }
 
-  Pixels decode(const Rect& window, Canvas& canvas) {
+  // If it `expects_regular` data, it may throw HuffmanScan::Irregular.
+  Pixels decode(const Rect& window, Canvas& canvas, bool expects_regular) {
     // Only Huffman codes in a single scan show by themselves whether they are complete.
     may_lack_end_ = info_.arith_code == FALSE && jpeg_has_multiple_scans(&info_) == FALSE;
     jpeg_start_decompress(&info_);
     const int64_t first_column = restrict_columns(window);
+    if (expects_regular && HuffmanScan::can_decode(info_)) {
+      scan_.emplace(info_, window.top);
+      info_.entropy->decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
+        reader_of(info).scan_->decode_unit(blocks);
+        return TRUE;
+      };
+    }
     const Pixels rows = canvas.take({window.size.height + 1, info_.output_width},
                                     static_cast<size_t>(info_.output_components));
     if (window.top > 0) jpeg_skip_scanlines(&info_, window.top);
@@ -192,6 +201,7 @@ class JpegReader {
   jpeg_source_mgr source_{};
   jpeg_progress_mgr progress_{};
   Decompressor info_;
+  std::optional<HuffmanScan> scan_;
 };
 
 }  // namespace
@@ -202,7 +212,11 @@ const Codec kJpeg = {
       return JpegReader(file, options).header();
     },
     [](std::string_view file, const DecodeOptions& options, const Rect& window, Canvas& canvas) {
-      return JpegReader(file, options).decode(window, canvas);
+      try {
+        return JpegReader(file, options).decode(window, canvas, true);
+      } catch (const HuffmanScan::Irregular&) {
+        return JpegReader(file, options).decode(window, canvas, false);
+      }
     },
 };
 

@@ -190,7 +190,7 @@ void Renderer::pick(const Pass& pass, PixelType type, Fetch fetch, RowSink sink)
   }
 }
 
-// Across first and then down, with bytes in between, as Pillow does it.
+// Across first and then down, with bytes in between.
 void Renderer::resample_bytes(const Pass& pass, size_t channels, Fetch fetch, RowSink sink) {
   FixedTaps down;
   FixedTaps across;

@@ -20,7 +20,14 @@ void Route::crop(Rect rect, const Border& border) {
 }
 
 void Route::resize(Size size, Filter filter) {
+  const auto [height, width] = this->size();
   if (size == this->size()) return;
+  // Bicubic overshoots are clipped between the two axes, so it shows which goes first. These are
+  // the cases in which Pillow 13 begins with the height.
+  if (filter == Filter::kBicubic && size.width != width && size.height < height &&
+      height - size.height > 2 * (width - size.width)) {
+    resize({size.height, width}, filter);
+  }
   // Rounding makes the resize of a flipped image differ from the flip of a resized one.
   if (!only_crops() || passes_.back().mirrors || passes_.back().upends)
     passes_.emplace_back(this->size());
