@@ -1,14 +1,53 @@
 #include "headrace/formats/example.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 namespace headrace::example {
 namespace {
 
+constexpr size_t kStride = 64;
+
+// Bit i is set if byte i of the stride ends a varint.
+uint64_t varint_ends(const char* stride) {
+  uint64_t ends = 0;
+  for (size_t at = 0; at < kStride; at += 8) {
+    const uint64_t flags = ~load<uint64_t>(stride + at) & 0x8080808080808080;
+    ends |= (flags * 0x0002040810204081 >> 56) << at;
+  }
+  return ends;
+}
+
+// Reads varints of up to four bytes for as long as there are plenty. Token ids are such, and their
+// lengths are too irregular to branch on.
+int64_t* read_short_varints(std::string_view& packed, int64_t* out) {
+  static constexpr std::array<uint32_t, 4> kPayload = {0x7f, 0x7f7f, 0x7f7f7f, 0x7f7f7f7f};
+  while (packed.size() >= kStride + sizeof(uint32_t)) {
+    const char* const stride = packed.data();
+    uint64_t ends = varint_ends(stride);
+    if (const uint64_t more = ~ends; (more & more >> 1 & more >> 2 & more >> 3) != 0) break;
+    size_t begin = 0;
+    for (; ends != 0; ends &= ends - 1) {
+      const auto last = static_cast<size_t>(std::countr_zero(ends));
+      uint32_t word = load<uint32_t>(stride + begin) & kPayload[last - begin];
+      word -= (word & 0x7f007f00) >> 1;
+      *out++ = (word & 0xffff) | (word >> 16) << 14;
+      begin = last + 1;
+    }
+    packed.remove_prefix(begin);
+  }
+  return out;
+}
+
 size_t count_varints(std::string_view packed) {
   if (!packed.empty() && static_cast<int8_t>(packed.back()) < 0)
     fail_data(kSubject, " ends within a number");
-  return std::ranges::count_if(packed, [](char byte) { return static_cast<int8_t>(byte) >= 0; });
+  size_t count = 0;
+  for (; packed.size() >= kStride; packed.remove_prefix(kStride))
+    count += std::popcount(varint_ends(packed.data()));
+  return count +
+         std::ranges::count_if(packed, [](char byte) { return static_cast<int8_t>(byte) >= 0; });
 }
 
 size_t count_values(ListKind kind, std::string_view list) {
@@ -84,7 +123,9 @@ void ValueList::read(int64_t* out) const {
   for (ProtoReader field(list_, kSubject); field.next();) {
     if (field.is(1, kVarint)) *out++ = static_cast<int64_t>(field.number());
     if (!field.is(1, kDelimited)) continue;
-    for (ByteReader packed(field.payload(), kSubject); !packed.done();) {
+    std::string_view rest = field.payload();
+    out = read_short_varints(rest, out);
+    for (ByteReader packed(rest, kSubject); !packed.done();) {
       *out++ = static_cast<int64_t>(packed.varint());
     }
   }

@@ -25,12 +25,13 @@ DType dtype_of(ListKind kind) {
 }
 
 // A uint64 is stored by its bits, so every value fits.
-bool fits(int64_t value, DType dtype) {
-  const size_t bits = 8 * item_size(dtype);
+bool all_fit(std::span<const int64_t> values, DType dtype) {
+  const size_t bits = dtype == DType::kBool ? 1 : 8 * item_size(dtype);
   if (bits == 64) return true;
-  if (dtype == DType::kBool) return value == 0 || value == 1;
-  const int64_t lowest = is_signed(dtype) ? -(int64_t{1} << (bits - 1)) : 0;
-  return value >= lowest && value < lowest + (int64_t{1} << bits);
+  const uint64_t bias = is_signed(dtype) ? uint64_t{1} << (bits - 1) : 0;
+  uint64_t any = 0;
+  for (const int64_t value : values) any |= static_cast<uint64_t>(value) + bias;
+  return any >> bits == 0;
 }
 
 bool is_shorter_or_earlier(std::string_view left, std::string_view right) {
@@ -97,11 +98,10 @@ void FeatureSpec::write_converted(const ValueList& list, DType stored, char* tar
   values.resize(list.count());
   list.read(values.data());
   if constexpr (std::is_integral_v<Stored>) {
-    for (const int64_t value : values) {
-      if (!fits(value, dtype_)) {
-        fail_data("feature ", quote(key_), " holds ", value, ", which does not fit in ",
-                  dtype_name(dtype_));
-      }
+    if (!all_fit(values, dtype_)) {
+      const auto fits = [this](const int64_t& value) { return all_fit({&value, 1}, dtype_); };
+      fail_data("feature ", quote(key_), " holds ", *std::ranges::find_if_not(values, fits),
+                ", which does not fit in ", dtype_name(dtype_));
     }
   }
   converter(stored, dtype_)(reinterpret_cast<const char*>(values.data()), target, values.size());
