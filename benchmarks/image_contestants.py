@@ -5,6 +5,7 @@ they shrink a large photograph, which would otherwise come out as noise.
 """
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -118,8 +119,8 @@ def tf_data(paths: list[str], recipe: Recipe) -> Start:
 
 
 def dali(paths: list[str], recipe: Recipe) -> Start:
-    from nvidia.dali import fn, pipeline_def, tfrecord
-
+    library: Any = importlib.import_module("nvidia.dali")  # Its type stubs refuse its guide's code.
+    fn, tfrecord = library.fn, library.tfrecord
     indexes = list(map(image_inputs.dali_index, paths))
 
     def graph() -> Any:
@@ -151,7 +152,7 @@ def dali(paths: list[str], recipe: Recipe) -> Start:
         return image, example["label"]
 
     def start() -> Iterator[Any]:
-        pipeline = pipeline_def(graph)(
+        pipeline = library.pipeline_def(graph)(
             batch_size=recipe.batch, num_threads=contestants.CORES, device_id=None, seed=42
         )
         while True:
