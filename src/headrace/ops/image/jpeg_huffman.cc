@@ -48,16 +48,17 @@ inline void drop(Bits& bits, unsigned count) {
   bits.count -= count;
 }
 
-// The signed number in the `size` bits before bit `end`.
-inline int number_at(uint64_t ahead, unsigned end, unsigned size) {
-  const int mask = (1 << size) - 1;
+// The signed number whose last bit is bit `end`. `mask` has as many ones as the number has bits.
+inline JCOEF number_at(uint64_t ahead, unsigned end, int mask) {
   const int raw = static_cast<int>(ahead >> (-end & 63)) & mask;
-  return raw + (-mask & (2 * raw - mask) >> 31);
+  return static_cast<JCOEF>(raw - (mask & (2 * raw - mask) >> 31));
 }
 
 struct Symbol {
   unsigned size() const { return value & 15U; }  // Of the number that follows the code.
   unsigned end() const { return length + size(); }
+  int mask() const { return (1 << size()) - 1; }
+  JCOEF number(uint64_t ahead) const { return number_at(ahead, end(), mask()); }
   unsigned advance() const { return size() > 0 || value == 0xf0 ? (value >> 4) + 1 : kEndOfBlock; }
 
   uint8_t length = 0;  // Zero for no symbol.
@@ -106,20 +107,17 @@ constexpr unsigned kAcBits = 11;
 
 // Two symbols. Where only one fits it is the second, after a first of no bits that stores a zero.
 struct Step {
-  Step() = default;
-  Step(Symbol first, Symbol second)
-      : packed((first.end() + second.end()) |
-               ((first.length > 0 ? first.advance() : 0) + second.advance()) << 8 |
-               second.size() << 16 | first.end() << 20 | unsigned{first.value} << 24) {}
+  uint8_t end = 0;
+  uint8_t advance = 0;
+  // For the first symbol: its advance; zero if there is none; kEndOfBlock if the step is unknown.
+  uint8_t guard = kEndOfBlock;
+  uint8_t first_advance = 1;
+};
 
-  unsigned end() const { return packed & 63; }
-  unsigned advance() const { return packed >> 8 & 255; }
-  unsigned second_size() const { return packed >> 16 & 15; }
-  unsigned first_end() const { return packed >> 20 & 15; }
-  unsigned first_size() const { return packed >> 24 & 15; }
-  unsigned first_advance() const { return (packed >> 28) + 1; }
-
-  uint32_t packed = 0;  // Zero if the code is longer than the table's index.
+// Apart from the steps, which alone are read for most blocks, and should stay in the first cache.
+struct Numbers {
+  JCOEF first = 0;
+  uint16_t second_mask = 0;
 };
 
 }  // namespace
@@ -130,48 +128,54 @@ struct HuffmanScan::DcTable : SymbolTable<kDcBits> {
 
 struct HuffmanScan::AcTable : SymbolTable<kAcBits> {
   explicit AcTable(const JHUFF_TBL& spec) : SymbolTable(spec) {
-    for (size_t index = 0; index < steps.size(); ++index) {
+    const auto byte = [](unsigned value) { return static_cast<uint8_t>(value); };
+    for (uint64_t index = 0; index < steps.size(); ++index) {
       const Symbol first = short_symbol(index);
       if (first.length == 0) continue;
       const Symbol second = short_symbol((index << first.end()) % steps.size());
-      const bool both_fit = first.advance() != kEndOfBlock && second.length > 0 &&
-                            first.end() + second.length <= kAcBits;
-      steps[index] = both_fit ? Step(first, second) : Step({}, first);
+      const uint8_t advance = byte(first.advance());
+      if (advance == kEndOfBlock || second.length == 0 || first.end() + second.length > kAcBits) {
+        steps[index] = {byte(first.end()), advance, 0, 1};
+        numbers[index] = {0, static_cast<uint16_t>(first.mask())};
+      } else {
+        steps[index] = {byte(first.end() + second.end()), byte(advance + second.advance()), advance,
+                        advance};
+        numbers[index] = {first.number(index << (64 - kAcBits)),
+                          static_cast<uint16_t>(second.mask())};
+      }
     }
   }
 
   std::array<Step, 1 << kAcBits> steps;
+  std::array<Numbers, 1 << kAcBits> numbers;
 };
 
 namespace {
 
 template <bool kStores>
 inline void read_ac(Bits& bits, const HuffmanScan::AcTable& table, JCOEF* block) {
-  unsigned place = 0;
+  size_t place = 0;
   do {
     // Enough bits are left for the index, so the refill need not be waited for.
-    Step step = table.steps[bits.ahead >> (64 - kAcBits)];
+    const size_t index = bits.ahead >> (64 - kAcBits);
+    const Step& step = table.steps[index];
+    const unsigned end = step.end;
     refill(bits);
-    if (step.packed == 0) [[unlikely]]
-      step = Step({}, table.search(bits.ahead));
-    const unsigned first_place = place + step.first_advance();
-    if constexpr (kStores) {
-      block[kZigzag[first_place]] =
-          static_cast<JCOEF>(number_at(bits.ahead, step.first_end(), step.first_size()));
+    if (place + step.guard >= kLastCoefficient) [[unlikely]] {
+      // The code is long, or what follows it belongs to the next block.
+      const Symbol symbol = table.symbol(bits.ahead);
+      place += symbol.advance();
+      if constexpr (kStores) block[kZigzag[place]] = symbol.number(bits.ahead);
+      drop(bits, symbol.end());
+      continue;
     }
-    if (first_place >= kLastCoefficient && step.first_end() > 0) [[unlikely]] {
-      drop(bits, step.first_end());  // The second symbol's bits belong to the next block.
-      place = first_place;
-      break;
-    }
-    place += step.advance();
-    if constexpr (kStores) {
-      block[kZigzag[place]] =
-          static_cast<JCOEF>(number_at(bits.ahead, step.end(), step.second_size()));
-    }
-    drop(bits, step.end());
+    if constexpr (kStores) block[kZigzag[place + step.first_advance]] = table.numbers[index].first;
+    place += step.advance;
+    if constexpr (kStores)
+      block[kZigzag[place]] = number_at(bits.ahead, end, table.numbers[index].second_mask);
+    drop(bits, end);
   } while (place < kLastCoefficient);
-  if (place - (kLastCoefficient + 1) < kEndOfBlock - (kLastCoefficient + 1)) throw Irregular();
+  if (place > kLastCoefficient && place < kEndOfBlock) throw Irregular();
 }
 
 }  // namespace
@@ -228,8 +232,7 @@ void HuffmanScan::decode_unit(JBLOCKROW* blocks) {
   for (const BlockKind& kind : kinds_) {
     refill(bits);
     const Symbol symbol = kind.dc->symbol(bits.ahead);
-    const unsigned dc = last_dc_[kind.component] +=
-        number_at(bits.ahead, symbol.end(), symbol.size());
+    const unsigned dc = last_dc_[kind.component] += symbol.number(bits.ahead);
     drop(bits, symbol.end());
     JCOEF* const block = blocks != nullptr ? **blocks++ : nullptr;
     if (block != nullptr && kind.needs_ac) {
