@@ -176,19 +176,18 @@ ops::Chunking chunking_of(nb::handle arguments, Venue input) {
   return chunking;
 }
 
-ElementStagePtr importer_for(const ops::Chunking& chunking) {
-  return make_importer({chunking.fields.from.begin(), chunking.fields.from.end()});
+std::set<std::string> keys_of(const ops::Chunking& chunking) {
+  return {chunking.fields.from.begin(), chunking.fields.from.end()};
 }
 
 nb::object chunks_of(nb::handle arguments, nb::handle element) {
   const DropsDiscarded drops;
   const ops::Chunking chunking = chunking_of(arguments, Venue::kHost);
-  const std::vector<std::string>& keys = chunking.fields.from;
+
   ObjectBuilder input(1);
   input.add_value(nb::borrow(element));
   const Block pieces{
-      ops::chunks_of(chunking, import_elements(input.finish().values, {keys.begin(), keys.end()})),
-      {}};
+      ops::chunks_of(chunking, import_elements(input.finish().values, keys_of(chunking))), {}};
   return export_slots(pieces, 0, pieces.size());
 }
 
@@ -200,15 +199,16 @@ void bind_tokens(nb::module_& module) {
   module.def("check_chunking", [](nb::handle arguments) { chunking_of(arguments, Venue::kHost); });
   module.def("chunks_of", chunks_of, "arguments"_a, "element"_a.none());
   module.def("chunk", [](const Handle<NodePtr>& parent, nb::handle arguments, Position fan_out) {
-    NodePtr node = parent.pointer;
+    const NodePtr& node = parent.pointer;
     const ops::Chunking chunking = chunking_of(arguments, node->venue);
-    if (chunking.unshare) node = element_node(importer_for(chunking), node);
+
     return handle_of(index_node(ops::make_chunk(chunking, fan_out), {node}));
   });
   module.def("chunk_stream", [](Handle<StreamPtr>& parent, nb::handle arguments) {
     StreamPtr stream = std::move(parent.pointer);
     const ops::Chunking chunking = chunking_of(arguments, stream->venue());
-    if (chunking.unshare) stream = make_element_stream(std::move(stream), importer_for(chunking));
+    if (chunking.unshare)
+      stream = make_element_stream(std::move(stream), make_importer(keys_of(chunking)));
     return handle_of(ops::make_chunk_stream(std::move(stream), chunking));
   });
 }

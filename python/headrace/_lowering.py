@@ -63,8 +63,7 @@ def _resources_of(nodes: Sequence[Any]) -> _native.Resources:
     return _native.Resources(threads, memory)
 
 
-def _works_in_bulk(node: Any) -> bool:
-    step = getattr(node, "_step", None)
+def _works_in_bulk(step: Any) -> bool:
     return isinstance(step, Step) and isinstance(step.operator, Tokenize)
 
 
@@ -82,9 +81,8 @@ class Lowering:
         for node in nodes:
             if hasattr(node, "_pipeline_options"):
                 self.options = self.options.merge(node._pipeline_options)
-        self._feed_bulk = {
-            id(each) for node in nodes if _works_in_bulk(node) for each in ancestry(node)
-        }
+        bulk = [node for node in nodes if _works_in_bulk(getattr(node, "_step", None))]
+        self._feed_bulk = {id(each) for node in bulk for each in ancestry(node)}
         self.iterators: list[Any] = []  # To close along with the engine.
         self._lengths: list[tuple[Sized, int]] = []
         self._held: list[Callable[..., Any]] = []
@@ -177,11 +175,33 @@ class Lowering:
     def plan_steps(self, plan: _native.Plan, steps: Sequence[Step]) -> _native.Plan:
         for is_native, run in _runs(steps):
             if is_native:
-                for stage in _operator_stages(run, plan.is_native):
-                    plan = plan.then(stage)
+                plan = _then(plan, _operator_stages(run, plan.is_native))
             else:
                 plan = plan.then(_native.python_run(self._python_steps(run)))
         return plan
+
+    def plan_arrays(
+        self, plan: _native.Plan, steps: Sequence[Step], keys: Sequence[str]
+    ) -> _native.Plan:
+        """The same, with the fields under `keys` as arrays."""
+        earlier, last = _split_last_operators(steps)
+        plan = self.plan_steps(plan, earlier)
+        return _then(plan, _operator_stages(last, plan.is_native, keys))
+
+    def plan_until_bulk(
+        self, plan: _native.Plan, steps: Sequence[Step]
+    ) -> tuple[_native.Plan, list[_native.Stage]]:
+        """The same, less the last stages if they are better applied to the plan's stream.
+
+        After Python, blocks are too small for an operator that works in bulk.
+        """
+        earlier, last = _split_last_operators(steps)
+        plan = self.plan_steps(plan, earlier)
+        is_random = any(step.seed is not None for step in last)
+        if plan.is_native or is_random or not any(map(_works_in_bulk, last)):
+            return self.plan_steps(plan, last), []
+        importer, *stages = _operator_stages(last, input_is_native=False)
+        return plan.then(importer), stages
 
     def stream_steps(
         self, stream: _native.Stream, steps: Sequence[Step], lane: Lane
@@ -210,9 +230,21 @@ def _runs(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Step]]]:
         yield is_native, list(run)
 
 
-def _operator_stages(run: Sequence[Step], input_is_native: bool) -> list[_native.Stage]:
+def _split_last_operators(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
+    end = max((i + 1 for i, step in enumerate(steps) if step.operator is None), default=0)
+    return steps[:end], steps[end:]
+
+
+def _then(plan: _native.Plan, stages: Sequence[_native.Stage]) -> _native.Plan:
+    return functools.reduce(_native.Plan.then, stages, plan)
+
+
+def _operator_stages(
+    run: Sequence[Step], input_is_native: bool, later_keys: Sequence[str] = ()
+) -> list[_native.Stage]:
     operators = [(step.operator, step.seed) for step in run if step.operator is not None]
     stages = _native.rewrite([operator._stage(seed) for operator, seed in operators])
     if input_is_native:
         return stages
-    return [_native.importer({key for op, _ in operators for key in op._keys_read()}), *stages]
+    keys = {key for op, _ in operators for key in op._keys_read()}
+    return [_native.importer(keys.union(later_keys)), *stages]

@@ -53,10 +53,12 @@ class FlatMapMapDataset(BuiltInMapDataset[T]):
         return not is_native_chunk(self._transform)
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
-        plan = lowering.plan(self._parent)
         if is_native_chunk(self._transform):
-            return _native.chunk(plan, self._transform._arguments(), self._fan_out)
-        return plan.flat_map(
+            parent, arguments = self._parent, self._transform._arguments()
+            start, steps = parent._chain() if isinstance(parent, Stepping) else (parent, [])
+            plan = lowering.plan_arrays(lowering.plan(start), steps, arguments["field"] or ())
+            return _native.chunk(plan, arguments, self._fan_out)
+        return lowering.plan(self._parent).flat_map(
             f"flat_map({name_of(self._transform)})",
             lowering.hold(self._transform.flat_map),
             self._fan_out,

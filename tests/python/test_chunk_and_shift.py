@@ -12,11 +12,21 @@ from hypothesis import strategies as st
 
 import headrace
 from headrace import ops, records
-from headrace.experimental import ConcatThenSplitIterDataset, FirstFitPackIterDataset
+from headrace.experimental import (
+    BestFitPackIterDataset,
+    BOSHandling,
+    ConcatThenSplitIterDataset,
+    FirstFitPackIterDataset,
+)
 from operator_support import assert_gives_everywhere
 from support import assert_same, block_size, write_array_record
 
 PARSE = ops.ParseExample({"x": ops.Feature("int32", (None,)), "id": ops.Feature("int64")})
+REPLACE_WITH_BOS = {
+    "bos_handling": BOSHandling.REPLACE_FIRST_TOKEN_WITH_BOS,
+    "bos_features": ["x"],
+    "bos_token_id": 1,
+}
 
 
 class ChunkInPython(grain.experimental.FlatMapTransform):
@@ -131,6 +141,23 @@ def test_documents_of_several_types_share_a_block():
         assert_same(list(source.to_iter_dataset().flat_map(chunk)), expected)
 
 
+def test_a_buffer_that_is_used_again_is_cut_in_time():
+    buffer = np.zeros(4, int)
+
+    def refill(number):
+        buffer[:] = number
+        return {"x": buffer, "y": number}
+
+    numbers, chunk = headrace.MapDataset.range(50), ops.Chunk("x", 2, max_fan_out=2)
+    one_thread = headrace.ReadOptions(1)
+    for dataset in (
+        numbers.map(refill).flat_map(chunk).to_iter_dataset(one_thread),
+        numbers.map(refill).map(ops.Cast("y", "int32")).flat_map(chunk).to_iter_dataset(one_thread),
+        numbers.to_iter_dataset().map(refill).flat_map(chunk),
+    ):
+        assert [element["x"].tolist() for element in dataset] == [[i // 2] * 2 for i in range(100)]
+
+
 def test_chunks_share_nothing_that_can_be_changed(tmp_path):
     items = [{"x": np.arange(4), "tags": ["a"], "mask": np.zeros(2048)}]
     untouched = copy.deepcopy(items)
@@ -232,6 +259,23 @@ def test_no_target_comes_from_another_document(tmp_path, packer, options):
     for batch in batches:
         has_target = np.roll(batch["x_positions"], -1, -1) > 0
         assert_same(batch["y"], np.where(has_target, batch["x"] + 1, -1))
+
+
+@pytest.mark.parametrize(
+    ("packer", "options", "truncated"),
+    [
+        (FirstFitPackIterDataset, {"num_packing_bins": 2}, 0),
+        (BestFitPackIterDataset, {"num_packing_bins": 2}, 0),
+        (ConcatThenSplitIterDataset, {}, 0),
+        (ConcatThenSplitIterDataset, REPLACE_WITH_BOS, 2),
+    ],
+)
+def test_packers_count_their_tokens(packer, options, truncated):
+    source = headrace.MapDataset.source(documents([6, 6, 6])).map(ops.Select("x"))
+    iterator = iter(packer(source.to_iter_dataset(), length_struct={"x": 8}, **options))
+    assert len(list(iterator)) == 3
+    counts = iterator.stats().stages[-1].counts
+    assert counts == {"tokens": {"x": 18}, "padding": {"x": 6}, "truncated": {"x": truncated}}
 
 
 def test_a_late_state_of_a_packed_pipeline_reads_no_more_than_an_early_one():

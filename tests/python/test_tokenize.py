@@ -169,6 +169,8 @@ def test_max_length_cuts_the_marked_ids_and_is_counted(model, encode, add_bos, a
     operator = ops.Tokenize(None, model, add_bos=add_bos, add_eos=add_eos, max_length=length)
     iterator = iter(headrace.MapDataset.source(TEXTS).map(operator))
     assert_same(list(iterator), int32(row[:length] for row in whole))
+    stage = next(stage for stage in iterator.stats().stages if stage.name == "Tokenize()")
+    assert stage.counts["truncated"] == {"": sum(len(row[length:]) for row in whole)}
 
 
 def streams(source, operator):
@@ -180,6 +182,7 @@ def streams(source, operator):
         in_python,
         ThreadPrefetchIterDataset(in_python, prefetch_buffer_size=4),
         InterleaveIterDataset(headrace.MapDataset.source([source]), cycle_length=1),
+        source.map(dict),
     ]
     return [(parent, parent.map(operator)) for parent in parents]
 
@@ -225,13 +228,14 @@ def with_encoder(monkeypatch, model, around):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-@pytest.mark.parametrize("place", [None, 0, 2, 3])
+@pytest.mark.parametrize("place", [None, 0, 2, 3, 4])
 def test_the_library_gets_blocks_from_several_threads_at_once(tmp_path, monkeypatch, model, place):
     sizes, meeting, have_met = [], threading.Barrier(2, timeout=30), threading.Event()
+    calls = itertools.count()
 
     def around(encode, texts):
         sizes.append(len(texts))
-        if len(sizes) in (3, 4):
+        if next(calls) in (2, 3):
             meeting.wait()
             have_met.set()
         return encode(texts)
@@ -242,7 +246,7 @@ def test_the_library_gets_blocks_from_several_threads_at_once(tmp_path, monkeypa
     assert len(list(dataset)) == 1000
     assert have_met.is_set()
     assert sum(sizes) == 1000
-    assert place == 2 or len(sizes) < 200  # There, Python is the slower side.
+    assert place not in (None, 0) or len(sizes) < 200  # Elsewhere Python may be the slower side.
 
 
 def test_an_error_of_the_library_reaches_only_its_element(tmp_path, monkeypatch, model):

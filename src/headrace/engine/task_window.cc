@@ -32,7 +32,7 @@ TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settin
                                                                     : Mode::kOnDemand),
       traits_(*plan_, mode_ != Mode::kCrew),
       crew_sizer_(std::min(settings.user_threads, settings.user_buffer), resources_.threads->limit,
-                  plan_->members) {}
+                  plan_->members / static_cast<double>(traits_.positions_of(1))) {}
 
 // Deciding what to run.
 
