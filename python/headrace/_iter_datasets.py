@@ -36,8 +36,9 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
         start, earlier = (
             self._parent._chain() if isinstance(self._parent, Stepping) else (self._parent, [])
         )
-        return _native.map_stream(
-            lowering.plan_steps(lowering.plan(start), [*earlier, *steps]),
+        plan, last_stages = lowering.plan_until_bulk(lowering.plan(start), [*earlier, *steps])
+        stream = _native.map_stream(
+            plan,
             len(start),
             lowering.resources,
             self._allow_nones,
@@ -47,6 +48,7 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
             _lowering.FIXED_BLOCK_SLOTS,
             lowering.drop_limits,
         )
+        return _native.apply_to_stream(stream, last_stages, lowering.resources, 0, 1)
 
 
 class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
