@@ -20,6 +20,10 @@ def _counts_of(stages: Sequence[StageStats]) -> Counts:
     return counts
 
 
+def added(counts: Counts, more: Counts) -> Counts:
+    return counts | {key: counts.get(key, 0) + n for key, n in more.items()}
+
+
 class Reporter:
     """Tells what some stages have done since its last report."""
 
@@ -46,14 +50,13 @@ class Totals:
 
     def add(self, reply: Reply) -> None:
         if reply.stages:
-            counts = self._counts.setdefault(reply.stages, {})
-            counts |= {key: counts.get(key, 0) + n for key, n in reply.counts.items()}
+            self._counts[reply.stages] = added(self._counts.get(reply.stages, {}), reply.counts)
 
     def stages(self) -> list[StageStats]:
         return [
             stage
             for names, counts in self._counts.copy().items()
-            for stage in _stages_of(names, counts.copy())
+            for stage in _stages_of(names, counts)
         ]
 
 

@@ -33,6 +33,7 @@ _TIMEOUT_SECONDS = 300.0
 _MOST_SEATS = 256
 _TICK_SECONDS = 0.1
 _REMINDER_SECONDS = 60.0
+_NO_WARNING = ("", -math.inf)
 
 
 def _default_timeout() -> float:
@@ -73,7 +74,7 @@ class ServicePool(Pool):
         self._hub_trouble: str | None = None
         self._workers: int | None = None
         self._stalled_since: float | None = None
-        self._last_warning = ("", -math.inf)
+        self._last_warning = _NO_WARNING
 
     # The consumer's side.
 
@@ -231,6 +232,7 @@ class ServicePool(Pool):
             if message.task is None:
                 self._failed_starts.pop(seat.worker, None)
                 self._worker_trouble = None
+                self._last_warning = _NO_WARNING
             self._accept(seat, message, buffers)
         if seat.is_leaving and seat.outlet is not None:
             seat.is_ready = False

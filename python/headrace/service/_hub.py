@@ -7,9 +7,9 @@ import threading
 import time
 from collections.abc import Callable
 
-import numpy as np
 
 from headrace._workers._protocol import Reply
+from headrace._workers._stats import added
 from headrace.service._processes import Processes
 from headrace.service._window import Plan, Window, size_of
 
@@ -144,8 +144,8 @@ class Hub:
         for news in (reader.news for reader in self._readers_of(window)):
             news.notices = (*news.notices, *block.notices)[-_MOST_NOTICES:]
             if block.stages:
-                before = news.counts if news.stages == block.stages else 0
-                news.stages, news.counts = block.stages, np.add(before, block.counts).tolist()
+                before = news.counts if news.stages == block.stages else {}
+                news.stages, news.counts = block.stages, added(before, block.counts)
 
     def obstacle(self, reader: Reader) -> str | None:
         """Why a reader that has had everything can get no more."""

@@ -49,11 +49,20 @@ class Hubs:
         return self._hubs[key]
 
     def close(self) -> None:
-        """Once all readers have left."""
-        self._has_closed.set()
+        with self.changed:
+            self._has_closed.set()
+            self.changed.notify_all()
+
+            windows = [window for hub in self._hubs.values() for window in hub.windows]
+            self._hubs = {}
         if self._sweeper is not None:
             self._sweeper.join()
-        self._sweep(-1)
+        for window in windows:
+            window.close()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._has_closed.is_set()
 
     def _room(self) -> int:
         return self._window_bytes // max(1, sum(len(hub.windows) for hub in self._hubs.values()))
@@ -132,7 +141,7 @@ class _Session:
         deadline = time.monotonic() + self._terms.beat
         with self._changed:
             while not self._has_gone:
-                if self._draining.is_set():
+                if self._draining.is_set() or self._hubs.is_closed:
                     return Leaving()
                 if self._requests and self._obstacle is None and (reply := self._try_to_answer()):
                     self._changed.notify_all()

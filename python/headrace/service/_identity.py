@@ -97,7 +97,8 @@ class _Digests:
         return self._reduced(value)
 
     def _is_importable(self, value: Any) -> bool:
-        return self._pickler.reducer_override(value) is NotImplemented
+        is_built_in = isinstance(value, type) and value.__module__ == "builtins"
+        return is_built_in or self._pickler.reducer_override(value) is NotImplemented
 
     def _reduced(self, value: Any) -> Any:
         if _pickling.is_absl_flags(value):

@@ -101,10 +101,9 @@ class Worker:
     def close(self) -> None:
         """Stops it at once. Its tasks are run again elsewhere."""
         self._is_closed = True
-        self._draining.set()
         self._reporter.close()
-        self._server.close()
         self._hubs.close()
+        self._server.close()
         self._processes.close()
 
     def __enter__(self) -> Self:
