@@ -32,34 +32,41 @@ def spawn(name: str, body: Callable[..., None], *arguments: Any) -> threading.Th
     return thread
 
 
+def listen(host: str, port: int, is_protected: bool) -> socket.socket:
+    """Beyond loopback only if `is_protected`: by TLS, or by the user's word."""
+    if not 0 <= operator.index(port) < 1 << 16:
+        raise ValueError(f"port must lie between 0 and 65535, but got {port}.")
+    found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+    family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
+    number = ipaddress.ip_address(place[0])
+    if not (number.is_loopback or is_protected):
+        raise ValueError(
+            f"Other machines can reach {number}, so it needs TLS (--tls-cert and --tls-key), "
+            "or --plaintext if you trust the network."
+        )
+    listener = socket.create_server(
+        place,
+        family=family,
+        backlog=socket.SOMAXCONN,
+        dualstack_ipv6=family == socket.AF_INET6 and number.is_unspecified,
+    )
+    closed_in_forks.add(listener)
+    return listener
+
+
 class Server:
     def __init__(
         self, host: str, port: int, tls_cert: Path | None, tls_key: Path | None, plaintext: bool
     ) -> None:
-        if not 0 <= operator.index(port) < 1 << 16:
-            raise ValueError(f"port must lie between 0 and 65535, but got {port}.")
         if tls_cert is None and tls_key is not None:
             raise ValueError("A TLS key needs its certificate.")
         if tls_cert is not None and plaintext:
             raise ValueError("Choose either TLS or plaintext.")
         self._tls = None if tls_cert is None else Tls(tls_cert, tls_key)
-        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
-        family, _, _, _, place = min(found, key=lambda each: each[0] != socket.AF_INET)
-        number = ipaddress.ip_address(place[0])
-        if not (number.is_loopback or self._tls or plaintext):
-            raise ValueError(
-                f"Other machines can reach {number}, so it needs TLS (--tls-cert and --tls-key), "
-                "or --plaintext if you trust the network."
-            )
+        self._socket = listen(host, port, is_protected=bool(self._tls or plaintext))
+        number = ipaddress.ip_address(self._socket.getsockname()[0])
         self.is_everywhere = number.is_unspecified
         self.is_loopback = number.is_loopback
-        self._socket = socket.create_server(
-            place,
-            family=family,
-            backlog=socket.SOMAXCONN,
-            dualstack_ipv6=family == socket.AF_INET6 and self.is_everywhere,
-        )
-        closed_in_forks.add(self._socket)
         self.port: int = self._socket.getsockname()[1]
         self._lock = threading.Lock()
         self._peers: dict[Link, threading.Thread] = {}
