@@ -1,6 +1,5 @@
 """Each library's pipelines for language models."""
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -84,7 +83,7 @@ def restoring(paths: list[str], library: str, step: int) -> Start:
                 "next_row": BATCH,
                 "counter": step * BATCH,
             }
-            iterator.set_state(copy.deepcopy(state))
+            iterator.set_state(state)
             yield next(iterator)
 
     return start

@@ -42,7 +42,7 @@ def documents(pattern: str, tokenizer: str | None) -> headrace.MapDataset[Any]:
 def pipeline(
     weights: dict[str, float], tokenizer: str | None, length: int, batch_size: int
 ) -> headrace.IterDataset[Any]:
-    chunks = {
+    chunks: dict[str, headrace.IterDataset[Any]] = {
         pattern: documents(pattern, tokenizer)
         .shuffle(seed=42)
         .repeat()
@@ -80,7 +80,7 @@ def main() -> None:
     batches = iter(dataset)
     predicted = 0
     for batch in itertools.islice(batches, options.steps):
-        predicted += np.count_nonzero(batch["targets"] != IGNORED)  # A training step goes here.
+        predicted += int(np.sum(batch["targets"] != IGNORED))  # A training step goes here.
     print(batches.stats())
     print(f"\n{options.steps} steps had {predicted:,} tokens to predict.")
 

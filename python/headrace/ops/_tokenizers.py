@@ -4,7 +4,6 @@ import atexit
 import dataclasses
 import functools
 import importlib
-import json
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -37,6 +36,12 @@ def _import(package: str) -> Any:
         if error.name != package:
             raise
         raise ImportError(f"This tokenizer needs a package: pip install {package}") from error
+
+
+def _parse(data: bytes) -> Any:
+    import json
+
+    return json.loads(data)
 
 
 def _version(library: str) -> str:
@@ -122,7 +127,7 @@ def _settings(tokenizer: str) -> dict[str, Any]:
         missing, unreachable = errors.EntryNotFoundError, errors.LocalEntryNotFoundError
     try:
         with open(_find(tokenizer, "tokenizer_config.json"), "rb") as file:
-            return json.load(file)
+            return _parse(file.read())
     except unreachable:
         raise
     except missing:
@@ -156,17 +161,19 @@ def _json_marks(description: Any, id_of: IdOf) -> dict[str, int]:
     return marks
 
 
-def _plain_json(data: bytes) -> Any:
-    """The description, without what would cut, pad or randomise a text."""
-    description = json.loads(data) | {"truncation": None, "padding": None}
+def _plain_json(data: bytes) -> tuple[Any, str]:
+    """The description, parsed and not, without what would cut, pad or randomise a text."""
+    import json
+
+    description = _parse(data) | {"truncation": None, "padding": None}
     if description["model"].get("dropout"):
         description["model"]["dropout"] = None
-    return description
+    return description, json.dumps(description)
 
 
 def _tokenizers(library: Any, data: bytes) -> Encoder:
-    description = _plain_json(data)
-    tokenizer = library.Tokenizer.from_str(json.dumps(description))
+    description, text = _plain_json(data)
+    tokenizer = library.Tokenizer.from_str(text)
     if hasattr(tokenizer, "compile"):  # From version 1 on.
         tokenizer = tokenizer.compile()
         encode_batch = tokenizer.encode_batch
@@ -187,8 +194,8 @@ def _tokenizers(library: Any, data: bytes) -> Encoder:
 
 
 def _gigatoken(library: Any, data: bytes) -> Encoder:
-    description = _plain_json(data)
-    tokenizer = library.Tokenizer.from_json(json.dumps(description))
+    description, text = _plain_json(data)
+    tokenizer = library.Tokenizer.from_json(text)
 
     def encode(texts: list[bytes]) -> list[np.ndarray]:
         rows = tokenizer.encode_batch(texts, parallel=False).layout
