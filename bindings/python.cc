@@ -121,7 +121,8 @@ nb::object call(nb::handle function, std::initializer_list<PyObject*> arguments)
   }
   // The frames of a user's exception may well hold the iterator, so that has to own the exception.
   const nb::object exception = fetch_exception();
-  if (PyObject_HasAttrString(exception.type().ptr(), "_is_interruption") != 0)
+  const nb::object attributes = checked(PyObject_GenericGetDict(exception.ptr(), nullptr));
+  if (PyDict_GetItemString(attributes.ptr(), "_is_interruption") != nullptr)
     throw PythonInterruption(exception);
   if (PyObject_HasAttrString(function.ptr(), "headrace_failures") == 0)
     throw PythonError(exception);

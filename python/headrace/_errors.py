@@ -29,9 +29,11 @@ class RecordIndexError(IndexError, ValueError):
 
 
 class Stalled(TimeoutError):
-    """A wait was given up. Like Ctrl-C, this uses up no element."""
+    """A wait was given up."""
 
-    _is_interruption = True
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        interrupting(self)
 
 
 @functools.cache
@@ -53,6 +55,12 @@ def add_note(error: BaseException, note: str) -> None:
     notes = vars(error).setdefault("__notes__", [])  # A frozen dataclass refuses add_note().
     if isinstance(notes, list) and note not in notes:
         notes.append(note)
+
+
+def interrupting(error: BaseException) -> BaseException:
+    """Marks an error that is no element's. Like Ctrl-C, it uses none up."""
+    vars(error)["_is_interruption"] = True
+    return error
 
 
 def unskippable(error: BaseException, note: str | None = None) -> BaseException:
