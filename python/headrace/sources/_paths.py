@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import glob
+import itertools
 import operator
 import os
 import re
@@ -10,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from headrace._errors import file_error
+from headrace._storage.urls import StorageOptions, as_path, is_path, is_url, like
+from headrace._storage.urls import name_and_location as name_and_location
 
 
 @runtime_checkable
@@ -34,37 +37,73 @@ class Shard:
     take: int | None = None  # None for all the rest.
 
 
+_MOST_URLS = 1_000_000
 _RECORD_RANGE = re.compile(r"(.*)\[([0-9]+):([0-9]+)\]", re.DOTALL)
 _SHARD_COUNT = re.compile(r"(.*)@([0-9]+)", re.DOTALL)
 _BRACES = re.compile(r"\{(?:([0-9]+)\.\.([0-9]+)|([^{}]*,[^{}]*))\}")
 
 
-def find_shards(paths: Paths) -> list[Shard]:
+def find_shards(paths: Paths, storage_options: StorageOptions = None) -> list[Shard]:
     entries = (
         paths if isinstance(paths, Sequence) and not isinstance(paths, str | bytes) else [paths]
     )
     if not entries:
         raise ValueError("`paths` is empty")
-    return [shard for entry in entries for shard in _shards_of(entry)]
+    return [shard for entry in entries for shard in _shards_of(entry, storage_options)]
 
 
-def name_and_location(path: str) -> tuple[bytes, bytes]:
-    """The name as given, and one that holds in any working directory."""
-    # abspath() would drop a `..` that follows a symbolic link.
-    location = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    return os.fsencode(path), os.fsencode(location)
-
-
-def _shards_of(entry: Any) -> list[Shard]:
-    if not isinstance(entry, str | bytes | os.PathLike):
+def _shards_of(entry: Any, storage_options: StorageOptions) -> list[Shard]:
+    if not is_path(entry):
         if not isinstance(entry, FileInstruction):
             raise ValueError(f"`paths` must hold paths or file instructions, not {entry!r}")
         take = None if entry.take == -1 else operator.index(entry.take)
-        return [Shard(os.fsdecode(entry.filename), operator.index(entry.skip), take)]
-    path = os.fsdecode(entry)
-    if not os.path.lexists(path) and (records := _RECORD_RANGE.fullmatch(path)):
-        return [Shard(records[1], int(records[2]), int(records[3]) - int(records[2]))]
-    return [Shard(name) for name in _expand(path)]
+        return [Shard(as_path(entry.filename, storage_options), operator.index(entry.skip), take)]
+    path = as_path(entry, storage_options)
+    if (records := _RECORD_RANGE.fullmatch(path)) and not _is_name(path):
+        return [Shard(like(path, records[1]), int(records[2]), int(records[3]) - int(records[2]))]
+    return [Shard(name) for name in (_expand_url(path) if is_url(path) else _expand(path))]
+
+
+def _is_name(path: str) -> bool:
+    if not is_url(path):
+        return os.path.lexists(path)
+    from headrace._storage import folders
+
+    return folders.is_file(path)
+
+
+def _spelled_out(pattern: str, start: int) -> Iterator[str] | None:
+    """What the first braces after `start`, or else a count of shards, stand for."""
+    if braces := _BRACES.search(pattern, start):
+        before, after = pattern[: braces.start()], pattern[braces.end() :]
+        return (before + choice + after for choice in _choices(*braces.groups()))
+    if (shards := _SHARD_COUNT.fullmatch(pattern)) and (count := int(shards[2])) > 0:
+        return (f"{shards[1]}-{index:05d}-of-{count:05d}" for index in range(count))
+    return None
+
+
+def _expand_url(pattern: str) -> list[str]:
+    """Asks the store about patterns only. A missing name shows when all are opened at once."""
+    from headrace._storage import folders
+
+    def expand(text: str) -> Iterator[str]:
+        url = like(pattern, text)
+        if names := _spelled_out(url, 0):
+            for name in names:
+                yield from expand(name)
+        elif not folders.is_glob(url):
+            yield url
+        elif matches := folders.glob(url):
+            yield from matches
+        else:
+            raise file_error(errno.ENOENT, text, "No file matches")
+
+    if (_spelled_out(pattern, 0) or folders.is_glob(pattern)) and _is_name(pattern):
+        return [pattern]
+    urls = list(itertools.islice(expand(pattern), _MOST_URLS + 1))
+    if len(urls) > _MOST_URLS:
+        raise ValueError(f"{pattern} names more than {_MOST_URLS:,} files")
+    return urls
 
 
 def _expand(pattern: str) -> Iterator[str]:
@@ -72,12 +111,9 @@ def _expand(pattern: str) -> Iterator[str]:
     folder = _existing_folder(pattern)
     if os.path.lexists(pattern):
         yield pattern
-    elif braces := _BRACES.search(pattern, len(folder)):
-        for choice in _choices(*braces.groups()):
-            yield from _expand(pattern[: braces.start()] + choice + pattern[braces.end() :])
-    elif (shards := _SHARD_COUNT.fullmatch(pattern)) and (count := int(shards[2])) > 0:
-        for index in range(count):
-            yield from _expand(f"{shards[1]}-{index:05d}-of-{count:05d}")
+    elif names := _spelled_out(pattern, len(folder)):
+        for name in names:
+            yield from _expand(name)
     elif matches := _glob(folder, pattern[len(folder) :]):
         yield from matches
     else:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Self, SupportsIndex, TypeVar
 
 from headrace import _native
 from headrace._errors import RecordIndexError
+from headrace._storage.urls import StorageOptions
 from headrace.sources._paths import Paths, find_shards, name_and_location
 
 T_co = TypeVar("T_co", covariant=True)
@@ -17,9 +18,9 @@ class RecordDataSource(Generic[T_co]):
     _FORMAT: ClassVar[_native.RecordFormat]
     _REPR_NAME: ClassVar[str]
 
-    def __init__(self, paths: Paths, **options: Any) -> None:
+    def __init__(self, paths: Paths, storage_options: StorageOptions = None, **options: Any) -> None:
         self._options = options
-        shards = find_shards(paths)
+        shards = find_shards(paths, storage_options)
         self._paths = [shard.name for shard in shards]
         located = [name_and_location(shard.name) for shard in shards]
         self._records = _native.open_records(
@@ -92,17 +93,24 @@ class ArrayRecordDataSource(RecordDataSource[bytes]):
 
     Args:
         paths: A path, a glob, `name@N`, a brace range, `path[start:end]` or a file instruction of
-            TensorFlow Datasets; or a list of them.
+            TensorFlow Datasets; or a list of them. A URL may stand for a path.
         reader_options: array_record's. They are checked, but no tuning is needed.
+        storage_options: For the fsspec file system of the URLs.
     """
 
     _FORMAT = _native.RecordFormat.ARRAY_RECORD
     _REPR_NAME = "ArrayRecordDataSource"
 
-    def __init__(self, paths: Paths, reader_options: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        paths: Paths,
+        reader_options: dict[str, str] | None = None,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> None:
         options = (f"{key}:{value}" for key, value in (reader_options or {}).items())
         _native.check_reader_options(",".join(options))
-        super().__init__(paths)
+        super().__init__(paths, storage_options)
 
 
 class TFRecordDataSource(RecordDataSource[bytes]):
@@ -113,10 +121,11 @@ class TFRecordDataSource(RecordDataSource[bytes]):
 
     Args:
         paths: As for `ArrayRecordDataSource`.
+        storage_options: For the fsspec file system of the URLs.
     """
 
     _FORMAT = _native.RecordFormat.TFRECORD
     _REPR_NAME = "TFRecordDataSource"
 
-    def __init__(self, paths: Paths) -> None:
-        super().__init__(paths)
+    def __init__(self, paths: Paths, *, storage_options: StorageOptions = None) -> None:
+        super().__init__(paths, storage_options)

@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <utility>
 
+#include "headrace/io/storage.h"
+
 namespace headrace {
 
 FilePath::FilePath(std::string given) : name(std::move(given)), absolute(name) {
-  if (!name.empty()) absolute = std::filesystem::absolute(name);
+  if (!name.empty() && !is_url(name)) absolute = std::filesystem::absolute(name);
 }
 
 void read_into(const File& file, Extent extent, char* target) {

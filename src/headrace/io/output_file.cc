@@ -13,6 +13,7 @@
 
 #include "headrace/base/fork.h"
 #include "headrace/io/local_file.h"
+#include "headrace/io/transfer.h"
 
 namespace headrace {
 namespace {
@@ -23,11 +24,24 @@ std::string folder_of(const std::string& path) { return std::filesystem::path(pa
 
 std::string proc_name(const Descriptor& file) { return concat("/proc/self/fd/", file.number()); }
 
+// Holds the content of a remote file until it is uploaded. It has no name.
+DescriptorPtr open_spool() {
+  std::string name = std::filesystem::temp_directory_path() / "headrace-XXXXXX";
+  const int number = mkostemp(name.data(), O_CLOEXEC);
+  if (number < 0) throw SystemError(errno, folder_of(name));
+  unlink(name.c_str());
+  return std::make_shared<Descriptor>(number);
+}
+
 }  // namespace
 
 OutputFile::OutputFile(FilePath path) : path_(std::move(path)), generation_(fork_generation()) {
   if (path_.name.empty()) throw SystemError(ENOENT, path_.name);
   if (path_.name.find('\0') != std::string::npos) throw SystemError(EINVAL, path_.name);
+  if (is_remote(path_)) {
+    descriptor_ = open_spool();
+    return;
+  }
   struct stat existing {};
   const bool exists = stat(path_.absolute.c_str(), &existing) == 0;
   in_place_ = exists && !S_ISREG(existing.st_mode);
@@ -87,6 +101,10 @@ void OutputFile::write_through(std::string_view bytes) {
 void OutputFile::publish(bool durable) {
   flush();
   if (in_place_) return;
+  if (is_remote(path_)) {
+    run_transfer({.kind = Transfer::Kind::kUpload, .path = path_, .upload = descriptor_});
+    return;
+  }
   if (durable && fsync(descriptor_->number()) != 0 && errno != EINVAL) fail_with_errno();
   if (temporary_name_.empty()) {
     // linkat cannot replace a file, so the way leads through a temporary name.
