@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 import threading
 import time
 
@@ -153,6 +154,33 @@ def test_the_time_limit_says_why_and_loses_nothing(shape, share):
         with Worker(address, processes=1):
             expected = list(after(before._in_order()))
             assert_same(list(patiently(iterator)), expected)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_failure_of_the_whole_job_leaves_the_state_as_it_was(address, batch):
+    class Unreadable:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    unreadable = Unreadable()
+    ds = numbers(9).map(lambda x: unreadable and x)
+    iterator = iter(ds.distribute(address).batch(batch))
+    iterator.set_state({"next_index": 4})
+    for _ in range(2):
+        with pytest.raises(ValueError, match="no number"):
+            next(iterator)
+        assert iterator.get_state() == {"next_index": 4}
+
+
+def test_a_worker_that_cannot_be_reached_is_named_and_passed_over():
+    with service(workers=0, lost_after=0.8) as address, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{unused.getsockname()[1]}"
+        iterator = iter(numbers(9).distribute(address, processes=1, timeout=0.01))
+        with Worker(address, processes=64, advertise=nowhere):
+            wait_until(lambda: f"{nowhere} cannot be reached" in str(stall_of(iterator)))
+            with Worker(address, processes=1):
+                assert list(patiently(iterator)) == list(range(9))
 
 
 def stall_of(iterator):

@@ -1,9 +1,11 @@
 """Streams that several consumers read: sharing between jobs, and coordinated reads."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import logging
+import socket
 
 import numpy as np
 import pytest
@@ -13,9 +15,10 @@ from hypothesis import strategies as st
 import headrace
 from headrace import ops
 from headrace._context import Context
-from headrace.service import Worker
+from headrace.service import Dispatcher, Worker
 from headrace.service._dispatcher import fetch_status
 from headrace.service._identity import stream_key
+from headrace.service._processes import DISPATCHER_VARIABLE
 from pipelines import through_json
 from service_support import (
     await_status,
@@ -297,6 +300,25 @@ def test_a_consumer_that_never_comes_is_named_before_the_window_is_full():
         host = iter(numbers(9).repeat().distribute(address, shard_options=shard(0, 2)))
         with on_warning("consumer 1 of 2 is missing", host.close), pytest.raises(ValueError):
             collections.deque(host, 0)
+
+
+def test_a_hub_that_cannot_use_the_pool_says_why(monkeypatch):
+    with service(lost_after=0.8) as address, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(DISPATCHER_VARIABLE, f"127.0.0.1:{unused.getsockname()[1]}")
+        iterator = iter(numbers(9).distribute(address, share="name"))
+        text = "at the stream's hub, the dispatcher cannot be reached"
+        with contextlib.ExitStack() as stack:
+
+            def open_the_way():
+                port = unused.getsockname()[1]
+                unused.close()
+                other = stack.enter_context(Dispatcher(port))
+                stack.enter_context(Worker(other.address, processes=1))
+
+            with on_warning(text, open_the_way):
+                assert list(iterator) == list(range(9))
+            iterator.close()
 
 
 def test_the_hub_moves_when_its_worker_drains(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,6 +37,7 @@ class Placement:
     share: str | None = None
     is_relaxed: bool = False
     timeout: float | None = None
+    is_hub: bool = False  # The job runs on a worker, for consumers that have their own time limits.
 
 
 def distribute(
@@ -94,7 +96,10 @@ class _Distributed(BuiltInIterDataset[T]):
 
     def _spread(self, lowering: Lowering) -> Any:
         place = self._placement
-        may_reorder = place.is_relaxed and place.shard is None
+        # Other stream stages go back to an earlier state after an interruption.
+        may_reorder = (
+            place.is_relaxed and not place.shard and _follows_to_iter_dataset(self._parent)
+        )
         if place.address is not None:
             from headrace.service._client import ServicePool
 
@@ -117,8 +122,7 @@ class _Distributed(BuiltInIterDataset[T]):
         key = stream_key(self._parent, context, place.share, place.shard)
         owner = PoolOwner(ServicePool(lowering.resources, place, key))
         lowering.iterators.append(owner)
-        # The consumers have time limits of their own.
-        in_hub = Placement(place.address, place.processes, timeout=float("inf"))
+        in_hub = Placement(place.address, place.processes, timeout=math.inf, is_hub=True)
         hub: IterDataset[T] = DistributedIterDataset(self._parent, in_hub)
         return _WholeIterDataset(self._parent, owner, lambda: _pickling.export(hub, key))
 

@@ -14,6 +14,8 @@ from headrace._workers._protocol import Reply, Transport
 
 BLOCK_BYTES = 2 << 20
 
+obstacle: str | None = None  # For every reply of this process.
+
 
 class Outbox:
     """Elements are pickled at once, since the user's code may go on to change them."""
@@ -26,6 +28,8 @@ class Outbox:
         self._transport = transport
         self._notices = notices
         self._lock = threading.Lock()
+        self._is_sent = False
+        self._obstacle_told: str | None = None
         self._buffers: list[Any] = []
         self._borrowed: list[Any] = []
         self._packer = Packer(self._borrowed)
@@ -60,7 +64,7 @@ class Outbox:
     def send_so_far(self) -> None:
         """For any thread."""
         with self._lock:
-            if self.reply.items:
+            if not self._is_sent and (self.reply.items or self._obstacle_told != obstacle):
                 partial = Reply(self.reply.task, self.reply.items, self.reply.size, is_partial=True)
                 self._send(partial)
 
@@ -68,6 +72,7 @@ class Outbox:
         self.reply.seconds = time.perf_counter() - self.began
         self.reply.cpu_seconds = time.process_time() - self._cpu_began
         with self._lock:
+            self._is_sent = True
             self._send(self.reply)
 
     def _send(self, reply: Reply) -> None:
@@ -76,5 +81,6 @@ class Outbox:
                 reply.notices = (*reply.notices, self._notices.popleft())
         except IndexError:
             pass
+        reply.obstacle = self._obstacle_told = obstacle
         self._transport.send(reply, self._buffers)
         self._buffers, self.reply.items, self.reply.size = [], [], 0

@@ -112,6 +112,7 @@ class Reply:
     seconds: float = 0.0
     cpu_seconds: float = 0.0  # Of the whole worker meanwhile.
     notices: Sequence[str] = ()
+    obstacle: str | None = None  # What holds the worker up, if it is a job of the service itself.
     stages: tuple[str, ...] = ()
     counts: Counts = dataclasses.field(default_factory=dict)  # Those since the last report.
     buffers: Sequence[Any] = ()  # Filled in on arrival.

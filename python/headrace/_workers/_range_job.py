@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Sequence
 
+from headrace._errors import interrupting
 from headrace._workers._failures import unpack_error
 from headrace._workers._pool import MOST_STRIKES, Job, Pool, Seat, Task, killer_error
 from headrace._workers._protocol import Reply, Settings
@@ -112,7 +113,11 @@ class RangeJob(Job):
 
     def take(self) -> Reply | None:
         """The next range's. None if the last did not reach the state that was expected of it."""
-        reply = self.pool.wait_for(self, self._pop)
+        try:
+            reply = self.pool.wait_for(self, self._pop)
+        except Exception as error:  # The job's as a whole.
+            interrupting(error)
+            raise
         self.pool.wake()
         return reply or None
 

@@ -38,6 +38,7 @@ class StreamJob(Job):
         self.seat = seat
         self.is_wanted = False
         self.first_state: bytes | None = None
+        self.obstacle: str | None = None
         self._can_seek = False
         self._least_ahead = least_ahead
         self._last_block: Reply | None = None  # Only its measures.
@@ -108,6 +109,9 @@ class StreamJob(Job):
         return asked + len(self._blocks) < _MOST_BLOCKS_AHEAD and size <= share
 
     def accept(self, task: Task, reply: Reply) -> None:
+        self.obstacle = reply.obstacle
+        if reply.is_partial and not reply.items:
+            return
         is_seek = isinstance(task.request, Seek)
         if is_seek:
             self.first_state = self.first_state or reply.state

@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any
 from headrace import _native
 from headrace._errors import Stalled, unskippable
 from headrace._runtime import log_notice
-from headrace._workers import _heritage, _pickling
+from headrace._workers import _heritage, _outbox, _pickling
 from headrace._workers._failures import pack_error
 from headrace._workers._pool import Pool, Seat
 from headrace._workers._protocol import Begin
 from headrace.service._link import Dialer, Json, describe
 from headrace.service._messages import Ended, Leaving, Waiting
+from headrace.service._processes import DISPATCHER_VARIABLE
 from headrace.service._remote import RemoteSeat
 from headrace.service._reporter import Reporter
 from headrace.service._secret import Refused
@@ -59,7 +60,8 @@ class ServicePool(Pool):
         super().__init__(resources)
         assert place.address is not None
         self.heading = f"On the service at {place.address}"
-        self._address, self._place, self._key = place.address, place, key
+        own = os.environ.get(DISPATCHER_VARIABLE) if place.is_hub else None
+        self._address, self._place, self._key = own or place.address, place, key
         self._timeout = place.timeout or _default_timeout()
         self._most_seats = 1 if key else place.processes or _MOST_SEATS
         self._id = os.urandom(8).hex()
@@ -108,7 +110,11 @@ class ServicePool(Pool):
             )
         said, when = self._last_warning
         is_news = why != said or time.monotonic() - when > _REMINDER_SECONDS
-        if why and is_news and seconds > min(2 * self._reporter.terms.beat, self._timeout / 2):
+        if not why or seconds <= min(2 * self._reporter.terms.beat, self._timeout / 2):
+            return
+        if self._place.is_hub:
+            _outbox.obstacle = why
+        elif is_news:
             self._last_warning = why, time.monotonic()
             log_notice(f"Waiting for the service at {self._address}: {why}.", None)
 
@@ -136,6 +142,7 @@ class ServicePool(Pool):
                 "shard": shard and [shard.shard_index, shard.shard_count],
                 "most_seats": self._most_seats,
                 "seats": collections.Counter(s.worker for s in self.seats if not s.is_leaving),
+                "failed_starts": dict(self._failed_starts),
                 "seconds": time.monotonic(),
                 "totals": dict(self._totals),
                 "stalled": None if self._stalled_since is None else self._obstacle(),
@@ -150,7 +157,8 @@ class ServicePool(Pool):
                 self._handle(self._events.get(timeout=_TICK_SECONDS))
                 for _ in range(self._events.qsize()):
                     self._handle(self._events.get())
-            self._take_stock()
+            with self.lock:
+                self._take_stock()
             self._assign()
 
     def _handle(self, event: Callable[[], None] | None) -> None:
@@ -165,9 +173,12 @@ class ServicePool(Pool):
         self._totals["busy"] += busy * (self._last_tick - before)
 
     def _take_stock(self) -> None:
+        """Under the lock."""
         self._count_busy_time()
         if self._hub_trouble is None and any(s.is_ready or s.is_leaving for s in self.seats):
             self._stalled_since = None
+            if self._place.is_hub:
+                _outbox.obstacle = None
         elif self._stalled_since is None:
             self._stalled_since = time.monotonic()
 
@@ -179,6 +190,10 @@ class ServicePool(Pool):
         else:
             self._has_been_answered, self._dispatcher_trouble = True, None
             self._workers = answer["workers"]
+            if self._most_seats > len(self.seats) + len(answer["seats"]):  # All were offered.
+                known = {worker for worker, _ in answer["seats"]} | {s.worker for s in self.seats}
+                for gone in self._failed_starts.keys() - known:
+                    del self._failed_starts[gone]
             self._take_offers(answer["seats"], answer["is_hosted"])
 
     def _take_offers(self, offers: list[tuple[str, str]], is_hosted: bool) -> None:
@@ -230,6 +245,7 @@ class ServicePool(Pool):
             self._totals["elements"] += len(message.items)
             self._totals["bytes"] += message.size
             if message.task is None:
+                seat.has_started = True
                 self._failed_starts.pop(seat.worker, None)
                 self._worker_trouble = None
                 self._last_warning = _NO_WARNING
@@ -238,13 +254,14 @@ class ServicePool(Pool):
             seat.is_ready = False
             if all(task.job.is_pinned for task in seat.tasks.values()):
                 self._drop(seat)
-                self._reporter.report_now()
+                if seat.has_started:
+                    self._reporter.report_now()
 
     def _bury(self, seat: RemoteSeat, ending: Ended) -> None:
         self._worker_trouble = f"{seat.name} {ending.how}"
         if not self._failed_starts[seat.worker]:
             log_notice(f"On the service at {self._address}, {self._worker_trouble}.", None)
-        if seat.is_ready:
+        if seat.has_started:
             self._reporter.report_now()
         else:
             self._failed_starts[seat.worker] += 1
@@ -255,7 +272,7 @@ class ServicePool(Pool):
         seat.hang_up()
         seat.outlet = None
         self._hub_trouble = None
-        self._lose(seat, ending, may_be_to_blame and seat.is_ready)
+        self._lose(seat, ending, may_be_to_blame and seat.has_started)
         for job in list(seat.pinned):
             self._unpin(seat, job)
         self.seats.remove(seat)
@@ -263,6 +280,8 @@ class ServicePool(Pool):
     def _dismiss_all(self) -> None:
         self.is_closed = True
         self._reporter.close()
+        if self._place.is_hub:
+            _outbox.obstacle = None
         for seat in self.seats:
             seat.hang_up()
         while not self._events.empty():

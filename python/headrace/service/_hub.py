@@ -6,7 +6,7 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable
-
+from typing import Any
 
 from headrace._workers._protocol import Reply
 from headrace._workers._stats import added
@@ -52,7 +52,9 @@ class Hub:
         if self._join(reader, self.windows):
             return
         live = [window for window in self.windows if window.failure is None]
-        if reader.may_skip and (joinable := [w for w in live if self._readers_of(w)]):
+        # From anywhere but the beginning, another window might lie behind it.
+        may_skip = reader.may_skip and state is None
+        if may_skip and (joinable := [window for window in live if self._readers_of(window)]):
             reader.window, reader.position = joinable[0], joinable[0].first
             return
         reader.position = 0
@@ -75,7 +77,7 @@ class Hub:
         assert window is not None
         if window.first_state is None and window.failure is None:
             return False
-        buffers = []
+        buffers: list[Any] = []
         while reader.position < window.end and len(reply.items) < _MOST_BLOCK_ELEMENTS:
             slots, state, _ = window.rounds[reader.position - window.first]
             slot = slots[reader.shard % len(slots)]
@@ -150,8 +152,10 @@ class Hub:
     def obstacle(self, reader: Reader) -> str | None:
         """Why a reader that has had everything can get no more."""
         window = reader.window
-        if window is None or window.size <= self._room():
+        if window is None or window.is_finished:
             return None
+        if window.size <= self._room():
+            return window.obstacle and f"at the stream's hub, {window.obstacle}"
         absent = self._absent()
         shards = absent or self._holding_back(window)
         return self._name(shards, "missing" if absent else "far behind") if shards else None

@@ -159,7 +159,10 @@ class _Session:
         reader = self._reader
         if self._hub is None or not self._requests or self._is_overtaken():
             return None
-        is_at_end = reader.window is not None and reader.position == reader.window.end
+        window = reader.window
+        if window is None or (self._is_seeking and window.first_state is not None):
+            return None
+        is_at_end = reader.position == window.end
         return self._hub.obstacle(reader) if is_at_end else None
 
     def _is_overtaken(self) -> bool:

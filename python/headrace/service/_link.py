@@ -152,7 +152,7 @@ class Link:
 
     def send(self, message: Any, buffers: Sequence[Any] = ()) -> None:
         parts = parts_of(message, buffers)
-        padded = []
+        padded: list[Any] = []
         for part in parts:
             padded += (part, _PADDING[: aligned(len(part)) - len(part)])
         self._write(len(parts[0]), padded)

@@ -77,7 +77,7 @@ class TlsPipe(Pipe):
                 self._fill()
 
     def write(self, parts: Sequence[Any]) -> None:
-        for view in map(memoryview, parts):
+        for view in (memoryview(part) for part in parts):
             for start in range(0, len(view), _TLS_CHUNK):
                 with self._lock:
                     self._tls.write(view[start : start + _TLS_CHUNK])

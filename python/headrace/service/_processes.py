@@ -13,16 +13,20 @@ from headrace._workers._process_pool import shares_of
 from headrace._workers._protocol import Connection
 from headrace.service._secret import VARIABLE, Secret
 
+# For a hub. The address that its consumers have may mean nothing on its machine.
+DISPATCHER_VARIABLE = "HEADRACE_DISPATCHER_OF_WORKER"
+
 
 class Processes:
     """Keeps one started, so that a job need not wait for Python. Not for the user's threads."""
 
-    def __init__(self, count: int, secret: Secret) -> None:
+    def __init__(self, count: int, dispatcher: str, secret: Secret) -> None:
         self.name = ""  # The worker's, for errors.
         self._heritage = dataclasses.replace(
             Heritage.of_this_process(), main={}, descriptors=[], flags=None
         )
         self._variables = {**os.environ, **shares_of(_native.Resources(None, None), count)}
+        self._variables[DISPATCHER_VARIABLE] = dispatcher
         self._secret = secret
         self._lock = threading.Lock()
         self._spare: Connection | None = None

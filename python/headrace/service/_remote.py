@@ -29,7 +29,7 @@ class RemoteSeat(Seat):
         super().__init__(f"the worker at {address}")
         self.outlet = self
         self.worker = worker
-        self.is_leaving = False
+        self.has_started = self.is_leaving = False
         self._address = address
         self._deliver = deliver
         self._outgoing: queue.SimpleQueue[tuple[Any, Sequence[Any]] | None] = queue.SimpleQueue()

@@ -76,20 +76,26 @@ class Roster:
         return {"workers": len(workers), "seats": seats, "is_hosted": bool(hosts)}
 
     def _further_seats(self, job: Json, workers: list[Json]) -> Iterator[Json]:
-        """From the workers with the fewest seats taken, of all jobs, for their size."""
-        held = collections.Counter(job["seats"])
+        """First where the fewest are taken, for the worker's size; last where the job failed."""
+        held: collections.Counter[str] = collections.Counter(job["seats"])
         free = [worker for worker in workers if held[worker["id"]] < worker["processes"]]
         if not free or (room := job["most_seats"] - held.total()) <= 0:
             return
         taken: collections.Counter[str] = collections.Counter()
         for record in self.jobs.values():
             taken.update(record.report["seats"])
+        failed = job["failed_starts"]
         offers = (
-            ((taken[w["id"]] + more) / w["processes"], _draw(job["id"], w["id"]), place)
+            (
+                failed.get(w["id"], 0),
+                (taken[w["id"]] + more) / w["processes"],
+                _draw(job["id"], w["id"]),
+                place,
+            )
             for place, w in enumerate(free)
             for more in range(w["processes"] - held[w["id"]])
         )
-        yield from (free[place] for _, _, place in heapq.nsmallest(room, offers))
+        yield from (free[place] for *_, place in heapq.nsmallest(room, offers))
 
     def wanted_workers(self) -> int:
         sizes = [worker["processes"] for worker in self.workers.values()] or [1]

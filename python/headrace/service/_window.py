@@ -110,6 +110,11 @@ class Window:
     def is_finished(self) -> bool:
         return self.end_state is not None or self.failure is not None
 
+    @property
+    def obstacle(self) -> str | None:
+        """What keeps its process from using the pool."""
+        return None if self.is_finished else self._job.obstacle
+
     def position_after(self, state: bytes | None) -> int | None:
         return None if self.failure is not None else self._positions.get(state)
 

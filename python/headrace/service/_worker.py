@@ -14,7 +14,7 @@ from headrace._built_in import positive
 from headrace.service._dispatcher import byte_size
 from headrace.service._hubs import Hubs
 from headrace.service._link import Dialer, Json, Link, describe, join_address, split_address
-from headrace.service._messages import Terms
+from headrace.service._messages import Leaving, Terms
 from headrace.service._processes import Processes
 from headrace.service._relay import relay
 from headrace.service._reporter import Reporter
@@ -69,7 +69,7 @@ class Worker:
         self._trouble: OSError | None = None
         dialer = Dialer()
         self._reporter = Reporter(address, "worker", dialer, self._report, self._heed)
-        self._processes = Processes(self._count, dialer.secret)
+        self._processes = Processes(self._count, address, dialer.secret)
         self._hubs = Hubs(self._processes, window, self._reporter.report_now)
         self._server = Server(host, port, tls_cert, tls_key, plaintext)
         self._address = self._address_from("127.0.0.1")
@@ -149,11 +149,13 @@ class Worker:
 
     @contextlib.contextmanager
     def _session(self, link: Link) -> Iterator[Terms]:
-        if self._draining.is_set():
-            raise ConnectionRefusedError("the worker drains")
         terms = self._reporter.terms
         link.send_json(dataclasses.asdict(terms))
         terms.apply_to(link)
+        if self._draining.is_set():
+            link.send(Leaving())
+            while True:
+                link.receive_frame()  # Raises when the client hangs up.
         with self._changed:
             self._connections += 1
         try:
