@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from headrace import __version__, _alias
-from headrace._cli import compare, service
+from headrace._cli import compare, service, status
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -23,7 +23,7 @@ def _run(arguments: argparse.Namespace) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("headrace", description="Grain's API on a C++ engine.")
     parser.add_argument("--version", action="version", version=f"headrace {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -42,7 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     summary = "run a worker of the data service"
     service.add_worker(commands.add_parser("worker", help=summary, description=summary))
 
-    arguments = parser.parse_args(argv)
+    summary = "show the data service's workers, jobs and rates"
+    status.add_arguments(commands.add_parser("status", help=summary, description=summary))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
     try:
         return int(arguments.action(arguments))
     except KeyboardInterrupt:

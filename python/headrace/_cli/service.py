@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import logging
 import resource
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ def _add_listening(parser: argparse.ArgumentParser, port: int) -> None:
     add("--tls-cert", metavar="FILE", help="a certificate in PEM form, which turns TLS on")
     add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
     add("--plaintext", action="store_true", help="listen beyond loopback without TLS")
+    add("--metrics-port", type=int, metavar="PORT", help="serve /metrics, /healthz and /readyz")
+    add("--metrics-host", metavar="HOST", help="where those listen (default: 127.0.0.1)")
 
 
 def add_dispatcher(parser: argparse.ArgumentParser) -> None:
@@ -73,13 +76,35 @@ def _start(kind: Callable[..., T], arguments: argparse.Namespace, *names: str) -
     with contextlib.suppress(ValueError, OSError):  # Each peer takes a descriptor.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    names += ("host", "port", "tls_cert", "tls_key", "plaintext")
+    if arguments.metrics_host is not None and arguments.metrics_port is None:
+        arguments.parser.error("--metrics-host needs --metrics-port")
+    return _make(kind, arguments, "host", "port", *names)
+
+
+def _make(kind: Callable[..., T], arguments: argparse.Namespace, *names: str) -> T:
+    names += ("tls_cert", "tls_key", "plaintext")
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     try:
         return kind(**given)
     except (OSError, ValueError) as error:
         arguments.parser.exit(1, f"{arguments.parser.prog}: {error}\n")
         raise
+
+
+def _monitor(
+    arguments: argparse.Namespace,
+    status: Callable[[], Any],
+    metrics: Callable[[Any], Iterable[str]],
+) -> contextlib.AbstractContextManager[Any]:
+    from headrace.service._monitor import Monitor
+
+    if arguments.metrics_port is None:
+        return contextlib.nullcontext()
+    host = "127.0.0.1" if arguments.metrics_host is None else arguments.metrics_host
+    kind = functools.partial(Monitor, status, metrics, host=host, port=arguments.metrics_port)
+    monitor = _make(kind, arguments)
+    logging.getLogger("headrace").info("Metrics and probes are at %s", monitor.url)
+    return monitor
 
 
 def _serve_until_terminated(line: str) -> None:
@@ -92,17 +117,25 @@ def _serve_until_terminated(line: str) -> None:
 
 def _dispatcher(arguments: argparse.Namespace) -> int:
     from headrace.service import Dispatcher
+    from headrace.service._monitor import dispatcher_metrics
 
-    with _start(Dispatcher, arguments, "lost_after", "max_message") as dispatcher:
+    with (
+        _start(Dispatcher, arguments, "lost_after", "max_message") as dispatcher,
+        _monitor(arguments, dispatcher._status, dispatcher_metrics),
+    ):
         _serve_until_terminated(f"The dispatcher listens at {dispatcher.address}")
     return 0
 
 
 def _worker(arguments: argparse.Namespace) -> int:
     from headrace.service import Worker
+    from headrace.service._monitor import worker_metrics
 
     arguments.address = arguments.dispatcher
-    with _start(Worker, arguments, "address", "processes", "advertise", "window") as worker:
+    with (
+        _start(Worker, arguments, "address", "processes", "advertise", "window") as worker,
+        _monitor(arguments, worker._status, worker_metrics),
+    ):
         _serve_until_terminated(f"The worker listens at {worker.address}")
         worker.drain(arguments.drain_timeout)
     return 0
