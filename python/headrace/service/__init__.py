@@ -4,7 +4,8 @@ A `Dispatcher` tells each job where the workers are. A job then talks to them di
 `Worker` runs its code in processes that serve no other job.
 """
 
+from headrace.service import ray
 from headrace.service._dispatcher import Dispatcher
 from headrace.service._worker import Worker
 
-__all__ = ["Dispatcher", "Worker"]
+__all__ = ["Dispatcher", "Worker", "ray"]
