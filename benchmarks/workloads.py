@@ -4,6 +4,7 @@ import augment_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
+import service_workloads
 import token_workloads
 
 WORKLOADS = {
@@ -12,4 +13,5 @@ WORKLOADS = {
     **augment_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
     **token_workloads.WORKLOADS,
+    **service_workloads.WORKLOADS,
 }
