@@ -40,6 +40,21 @@ if(HEADRACE_FUZZERS)
   add_compile_options(-fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 endif()
 
+# Most of the time of clang-tidy and of an unoptimised build goes into the standard headers. With
+# CMAKE_UNITY_BUILD they are read once for each folder, so private names must differ within one.
+function(headrace_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    file(STRINGS ${source} includes_itself REGEX "foreach_target.h")
+    if(NOT includes_itself)
+      cmake_path(GET source PARENT_PATH folder)
+      cmake_path(GET folder FILENAME folder)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+    endif()
+  endforeach()
+endfunction()
+
 add_subdirectory(src)
 if(HEADRACE_PYTHON)
   add_subdirectory(bindings)
@@ -47,14 +62,4 @@ endif()
 if(HEADRACE_TESTS OR HEADRACE_FUZZERS)
   enable_testing()
   add_subdirectory(tests)
-endif()
-
-# Unoptimised, most of a file's time goes into parsing the standard library.
-if(HEADRACE_SANITIZE AND NOT HEADRACE_FUZZERS)
-  set(standard_headers <algorithm> <atomic> <condition_variable> <deque> <functional> <map> <memory>
-    <mutex> <optional> <set> <span> <string> <thread> <variant> <vector>)
-    target_precompile_headers(headrace_archive PRIVATE ${standard_headers})
-  if(HEADRACE_TESTS)
-    target_precompile_headers(headrace_tests PRIVATE ${standard_headers} <gmock/gmock.h>)
-  endif()
 endif()

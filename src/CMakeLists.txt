@@ -13,6 +13,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS headrace/*.cc)
 add_library(headrace_archive STATIC ${sources})
+headrace_group_by_folder(headrace_archive)
 target_compile_features(headrace_archive PUBLIC cxx_std_20)
 target_include_directories(headrace_archive PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(headrace_archive

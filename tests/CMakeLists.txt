@@ -6,6 +6,7 @@ if(HEADRACE_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS cpp/*_test.cc)
   add_executable(headrace_tests cpp/main.cc ${test_sources})
+  headrace_group_by_folder(headrace_tests)
   target_link_libraries(headrace_tests PRIVATE headrace_test_support GTest::gtest)
   add_test(NAME headrace_tests COMMAND headrace_tests --gtest_brief=1)
 

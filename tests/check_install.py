@@ -1,5 +1,6 @@
 """Checks an installed wheel, in an environment that has nothing else."""
 
+import base64
 import pathlib
 import sys
 import tempfile
@@ -13,9 +14,9 @@ package = pathlib.Path(headrace.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").exists()
 
-bundled = ("brotli", "highwayhash", "hwy", "isal", "snappy", "uring", "xxhash", "zstd")
+bundled = "brotli highwayhash hwy isal jpeg png simdjson snappy uring utf8proc webp xxhash zstd"
 for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
-    if any(f"/lib{name}" in line for name in bundled):
+    if any(f"/lib{name}" in line for name in bundled.split()):
         assert "headrace.libs" in line, f"The wheel needs a library of the system's: {line}"
 
 with tempfile.TemporaryDirectory() as folder:
@@ -26,3 +27,9 @@ with tempfile.TemporaryDirectory() as folder:
         ds = headrace.MapDataset.source(headrace.sources.ArrayRecordDataSource(f"{folder}/data"))
         ds = ds.shuffle(1).map(ops.ParseExample({"x": ops.Feature("int64")})).batch(8)
         assert sorted(np.concatenate([batch["x"] for batch in ds])) == list(range(100))
+
+png = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAFklEQVR42mPk"
+    "EpFjYGBgYmBgYGBgAAAC5gBAXnlobAAAAABJRU5ErkJggg=="
+)
+assert ops.Resize(None, 1)(ops.DecodeImage(None)(png)).tolist() == [[[10, 20, 30]]]

@@ -129,7 +129,9 @@ TEST(Mixture, TakesEachDatasetInOrderAndInItsShare) {
   }
   EXPECT_EQ(taken, shares);
   EXPECT_EQ(Mixture({1LL << 61, 1LL << 61}).select(kInfinite).position, kInfinite / 2);
-  EXPECT_ERROR(kValue, "must be positive", Mixture({1, 0}));
+  EXPECT_EQ(Mixture({0, 1, 0}).select(7).dataset, 1U);
+  EXPECT_ERROR(kValue, "cannot be negative", Mixture({2, -1}));
+  EXPECT_ERROR(kValue, "with a weight", Mixture({0, 0}));
   EXPECT_ERROR(kValue, "too far apart", Mixture({1, kInfinite}));
 }
 
