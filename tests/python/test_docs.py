@@ -49,7 +49,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("module", [*OF_GRAIN, ".ops", ".records"])
+@pytest.mark.parametrize("module", [*OF_GRAIN, ".ops", ".records", ".service"])
 def test_the_reference_has_every_public_name(module):
     words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
     assert set(importlib.import_module("headrace" + module).__all__) <= words
