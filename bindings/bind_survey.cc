@@ -1,0 +1,105 @@
+#include <nanobind/stl/tuple.h>
+
+#include <algorithm>
+
+#include "bindings/handles.h"
+#include "bindings/objects.h"
+#include "headrace/base/host.h"
+#include "headrace/formats/array_record_index.h"
+#include "headrace/formats/text_stream.h"
+#include "headrace/formats/tfrecord_frame.h"
+#include "headrace/formats/tfrecord_frames.h"
+#include "headrace/io/storage.h"
+#include "headrace/stages/record_set.h"
+
+// What the commands that look at files need to know of them. Nothing here writes to the cache.
+namespace headrace::python {
+namespace {
+
+using Records = Handle<std::shared_ptr<const RecordSet>>;
+
+// Runs `work` on the file, without the GIL, and blames the file for bad data.
+void with_file(const nb::bytes& name, const nb::bytes& location,
+               FunctionRef<void(const FilePtr&)> work) {
+  const FilePath path(std::string(text_of(name)), std::string(text_of(location)));
+  const HostReleased released;
+  try {
+    work(open_file(path));
+  } catch (const DataError& error) {
+    throw error.located(path.name, error.record());
+  }
+}
+
+// Up to `size` bytes of a file's text. With `reads_on`, the rest is decoded too, to check it.
+nb::object start_of_text(const nb::bytes& name, const nb::bytes& location, size_t size,
+                         bool reads_on) {
+  std::string start;
+  with_file(name, location, [&](const FilePtr& file) {
+    decode_text(*file, Limits(), [&](std::string_view piece) {
+      check_interrupt();
+      start += piece.substr(0, size - start.size());
+      return reads_on || start.size() < size;
+    });
+  });
+  return make_bytes(start);
+}
+
+// Checks up to `limit` records in order. Returns their number, their bytes and the first `kept`.
+nb::tuple scan_tfrecord(const nb::bytes& name, const nb::bytes& location, size_t kept,
+                        std::optional<int64_t> limit) {
+  int64_t count = 0;
+  uint64_t bytes = 0;
+  std::vector<std::string> records;
+  with_file(name, location, [&](const FilePtr& file) {
+    tfrecord::FrameReader reader(limit ? file : read_in_order(file), Limits().record);
+    try {
+      while (count != limit && reader.fill()) {
+        check_interrupt();
+        for (std::optional<std::string_view> frame; count != limit && (frame = reader.take());) {
+          const std::string_view record = tfrecord::frame_payload(*frame);
+          if (records.size() < kept) records.emplace_back(record);
+          bytes += record.size();
+          ++count;
+        }
+      }
+    } catch (const DataError& error) {
+      throw error.located(file->name(), count);
+    }
+  });
+  nb::list first;
+  for (const std::string& record : records) first.append(make_bytes(record));
+  return nb::make_tuple(count, bytes, first);
+}
+
+// The records, their bytes, the chunks, whether those are compressed, and the writer's options.
+nb::tuple describe_array_record(const nb::bytes& name, const nb::bytes& location) {
+  ArrayRecordIndex index;
+  with_file(name, location,
+            [&](const FilePtr& file) { index = read_array_record_index(*file, Limits()); });
+  return nb::make_tuple(index.records, index.decoded_bytes, index.offsets.size() - 1,
+                        index.compressed, make_message(index.writer_options.value_or("")));
+}
+
+// Reads records, which checks them, without making objects of them.
+void check_records(const Records& records, int64_t begin, int64_t end) {
+  Positions positions;
+  for (int64_t position = begin; position < end; ++position) positions.push_back(position);
+  const StopScope shield(nullptr);
+  Workspace workspace;
+  records.pointer->read(positions, workspace);
+}
+
+void bind_survey(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("start_of_text", start_of_text, "name"_a, "location"_a, "size"_a,
+             "reads_on"_a = false);
+  module.def("scan_tfrecord", scan_tfrecord, "name"_a, "location"_a, "kept"_a = 0,
+             "limit"_a = nb::none());
+  module.def("describe_array_record", describe_array_record);
+  module.def("check_records", check_records);
+}
+
+const Area kArea(bind_survey);
+
+}  // namespace
+}  // namespace headrace::python
