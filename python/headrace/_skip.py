@@ -6,8 +6,11 @@ import bisect
 import copy
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from headrace import _map_datasets as maps
 from headrace import _native, _streams
@@ -44,16 +47,22 @@ def _unmovable(state: State, count: int) -> State:
 
 
 def _may_drop(ds: Any) -> bool:
+    """Whether a position may hold None, as any that passes through the user's code may."""
     return any(
         not node._is_built_in()
         or getattr(node, "_drops_elements", False)
-        or (
-            isinstance(node, maps.SourceMapDataset)
-            and isinstance(node._source, MapDataset)
-            and _may_drop(node._source)
-        )
+        or (_has_none(node) if isinstance(node, maps.SourceMapDataset) else node._runs_user_code())
         for node in ancestry(ds)
     )
+
+
+def _has_none(ds: maps.SourceMapDataset[Any]) -> bool:
+    source = ds._source
+    if isinstance(source, MapDataset):
+        return _may_drop(source)
+    if type(source) in (list, tuple) or (type(source) is np.ndarray and source.dtype == object):
+        return any(map(operator.is_, source, itertools.repeat(None)))
+    return ds._runs_user_code()
 
 
 def _mover(ds: Any) -> Mover:
@@ -121,7 +130,7 @@ def _move_mixture(
     ds: _streams.MixedIterDataset[Any], parents: list[Mover], state: State, count: int
 ) -> State:
     end = state["index"] + count
-    _require(not state["stop"] and end <= maps.INFINITE)
+    _require(not state["stop"] and "former" not in state and end <= maps.INFINITE)
     keys: Any = range(len(parents)) if ds._names is None else list(map(str, ds._names))
     # A worker hands back the state that it was last given, which may be of other datasets.
     _require(ds._names is None or state["parents"].keys() == set(keys))
@@ -192,21 +201,16 @@ def _jump(iterator: DatasetIterator[Any], move: Mover, most: int) -> int:
     return most
 
 
-def _has_dropped(iterator: DatasetIterator[Any]) -> bool:
-    """Whether a map or a source has been seen to give None, and so to act as a filter."""
-    return any(s.skips and s.name == "to_iter_dataset" for s in iterator.stats().stages)
-
-
 def _read_past(iterator: Iterator[Any], count: int) -> int:
     return sum(1 for _ in itertools.islice(iterator, count))
 
 
 def skip(iterator: DatasetIterator[Any], count: int) -> int:
     move = _mover(iterator._lowering.dataset) if type(iterator) is EngineIterator else _unmovable
+    if move is _unmovable:
+        return _read_past(iterator, count)
     left, stretch = count, 1
     while left > 0:
-        if move is _unmovable or _has_dropped(iterator):
-            return count - left + _read_past(iterator, left)
         jumped = _jump(iterator, move, left)
         # Reading gets past the end of an epoch, a lane or the data.
         stretch = 1 if jumped >= _WORTHWHILE_JUMP else 2 * stretch

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,7 +101,7 @@ def test_a_billion_batches_are_skipped_without_being_made(merge):
     def stream(seed):
         endless = numbers(1000).map(lambda n: made.append(n) or n).repeat()
         shuffled = experimental.WindowShuffleIterDataset(
-            endless.to_iter_dataset(ON_DEMAND), window_size=7, seed=seed
+            endless.to_iter_dataset(ON_DEMAND, allow_nones=True), window_size=7, seed=seed
         )
         return shuffled.random_map(draw, seed=seed).map(digest)
 
@@ -121,7 +122,7 @@ def test_reading_bridges_the_ends_of_epochs_and_of_the_data():
 
 @pytest.mark.parametrize("in_lanes", [False, True])
 def test_worker_processes_skip_too(in_lanes):
-    dataset = numbers(10**12).map(lambda n: n + 1).to_iter_dataset().batch(4)
+    dataset = numbers(10**12).map(lambda n: n + 1).to_iter_dataset(allow_nones=True).batch(4)
     dataset = dataset.random_map(lambda batch, rng: batch + rng.integers(9), seed=0)
     if in_lanes:
         dataset = dataset.mp_prefetch(headrace.MultiprocessingOptions(2))
@@ -131,9 +132,26 @@ def test_worker_processes_skip_too(in_lanes):
     assert iter(dataset).skip(10**10) == 10**10
 
 
-def test_a_map_that_has_given_none_counts_as_a_filter():
-    dataset = headrace.MapDataset.range(100).map(lambda n: n if n % 3 else None)
-    assert_skips_as_it_reads(dataset, [0, 20])
+WITH_NONES = [n if n % 3 else None for n in range(1, 100)]
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        headrace.MapDataset.range(99).map(WITH_NONES.__getitem__),
+        headrace.MapDataset.source(WITH_NONES),
+        headrace.MapDataset.source(np.array(WITH_NONES)),
+        headrace.MapDataset.source(dict(enumerate(WITH_NONES))),
+        headrace.MapDataset.source(headrace.MapDataset.source(WITH_NONES)),
+    ],
+)
+def test_a_none_that_has_not_been_seen_yet_is_not_counted(dataset):
+    assert_skips_as_it_reads(dataset.to_iter_dataset(ON_DEMAND), [20, 20])
+
+
+def test_a_list_without_none_and_operators_are_not_read():
+    dataset = headrace.MapDataset.source([1.0, 2.0]).repeat().map(headrace.ops.Scale(None, 2, 0))
+    assert iter(dataset).skip(10**12) == 10**12
 
 
 def test_an_error_among_the_elements_that_are_read_is_raised():
