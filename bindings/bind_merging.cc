@@ -1,6 +1,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings/handles.h"
+#include "bindings/json.h"
 #include "bindings/objects.h"
 #include "headrace/plan/node.h"
 #include "headrace/stages/interleave.h"
@@ -80,8 +81,9 @@ void bind_merging(nb::module_& module) {
   module.def("interleave", [](const nb::list& inputs) {
     return handle_of(make_interleave(take_streams(inputs)));
   });
-  module.def("lanes", [](const nb::list& lanes, int64_t host, int64_t hosts) {
-    return handle_of(make_lanes_stream(take_streams(lanes), host, hosts));
+  module.def("lanes", [](const nb::list& lanes, nb::handle mixtures, int64_t host, int64_t hosts) {
+    return handle_of(
+        make_lanes_stream(take_streams(lanes), host, hosts, to_json(mixtures).as_list()));
   });
   module.def("lazy_interleave",
              [](nb::handle open, int64_t count, size_t cycle_length, size_t opened_ahead) {

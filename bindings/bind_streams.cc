@@ -73,6 +73,13 @@ void bind_iterator(nb::module_& module) {
       .def("__init__", [](Iterator* self,
                           StreamHandle& stream) { new (self) Iterator(std::move(stream.pointer)); })
       .def("next", next_element)
+      // A method for the class that holds one as `_engine`, so that a bound one keeps that alive.
+      .def("next_of_owner",
+           [](nb::handle owner) {
+             static PyObject* const name = PyUnicode_InternFromString("_engine");
+             const nb::object engine = checked(PyObject_GetAttr(owner.ptr(), name));
+             return next_element(nb::cast<Iterator&>(engine));
+           })
       .def("state",
            [](const Iterator& self) {
              const DropsDiscarded drops;

@@ -110,7 +110,7 @@ class EngineIterator(DatasetIterator[T]):
 
     def __init__(self, stream: _native.Stream, lowering: Lowering) -> None:
         self._engine = _native.Iterator(lowering.ahead(stream))
-        self._next = self._engine.next
+
         self._lowering = lowering
         super().__init__(lowering.iterators)
         _runtime.close_at_exit(self._engine)
@@ -121,17 +121,15 @@ class EngineIterator(DatasetIterator[T]):
 
     else:
         # In a frame of Python's, a signal could raise after the engine has given up the element.
-        __next__ = property(operator.attrgetter("_next"))
+        __next__ = _native.Iterator.next_of_owner
 
     def get_state(self) -> dict[str, Any]:
         return self._engine.state()
 
     def set_state(self, state: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
-        if isinstance(state, list | tuple):
-            from headrace._lanes import own_state
+        from headrace import _lanes
 
-            state = own_state(self, state)
-        self._engine.restore(state)
+        _lanes.restore(self, state)
 
     def start_prefetch(self) -> None:
         self._engine.start()

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from headrace import _native, _states
+from headrace import _context, _native, _reweighting, _states
 from headrace._built_in import BuiltInIterDataset, positive
 from headrace._context import Lane
 from headrace._dataset import IterDataset, MapDataset
+from headrace._iterator import EngineIterator
 from headrace._lowering import Demand, Lowering, ancestry
+from headrace._reweighting import Place
 from headrace.sharding import ShardOptions
 
 T = TypeVar("T")
@@ -61,6 +64,7 @@ class LanesIterDataset(BuiltInIterDataset[T]):
     def __init__(self, parents: Sequence[IterDataset[T]], numbers: range) -> None:
         super().__init__(parents)
         self._numbers = numbers
+        self._mixtures_by_lane = list(map(_reweighting.records_of, parents))
 
     @property
     def _element_spec(self) -> Any:
@@ -78,7 +82,8 @@ class LanesIterDataset(BuiltInIterDataset[T]):
             lowering.prefetch(lowering.stream(lane, demand), 1, is_least=True)
             for lane in self._parents
         ]
-        return _native.lanes(streams, self._numbers.start, self._numbers.step)
+        numbers = self._numbers
+        return _native.lanes(streams, self._mixtures_by_lane, numbers.start, numbers.step)
 
 
 def lane_numbers(iterator: Any) -> range | None:
@@ -90,12 +95,59 @@ def lane_numbers(iterator: Any) -> range | None:
     return None
 
 
-def own_state(iterator: Any, states: Sequence[Any]) -> Any:
-    """What `set_state` makes of a list, which may also be the state of a user's iterator."""
-    numbers = lane_numbers(iterator)
-    if numbers is None or isinstance(iterator.get_state(), list | tuple):
-        return states
-    return share_of(states, numbers)
+def restore(iterator: EngineIterator[Any], state: Any) -> None:
+    """`set_state`, which for lanes takes all hosts' states too, and those of other weights."""
+    # A list may also be the state of a user's iterator.
+    numbers = lane_numbers(iterator) if isinstance(state, list | tuple) else None
+    if numbers is not None and not isinstance(iterator.get_state(), list | tuple):
+        state = share_of(state, numbers)
+    upstream = _reweighting.places_from(Place(iterator))
+    places = [place for place in upstream if isinstance(place.node, LanesIterDataset)]
+    if any(any(place.node._mixtures_by_lane) for place in places):
+        state = _reweighting.copy_of(state)
+        merges = _reweighting.dicts_with({"lanes", "position"}, state)
+        if held := [c for merge in merges for c in _reweigh(merge["lanes"], places, iterator)]:
+            with _states.undoing_on_error(iterator):
+                _reweighting.put_off(held, state, iterator)
+                iterator._engine.restore(state)
+            return
+    iterator._engine.restore(state)
+
+
+def _reweigh(
+    lanes: Any, places: Sequence[Place], iterator: EngineIterator[Any]
+) -> list[_reweighting.Change]:
+    """Puts off the changes of weights in each lane alone, so that the hosts do not matter.
+
+    Returns those that it cannot, as a stage after `lanes` holds elements back.
+    """
+    places = [p for p in places if isinstance(lanes, dict) and set(map(str, lanes)) == _keys_of(p)]
+    if not places or not all(isinstance(lane, dict) for lane in lanes.values()):
+        return []  # The engine says what is wrong.
+    in_order = [lanes[key] for key in sorted(lanes, key=int)]
+    saved = [lane.get("mixtures", []) for lane in in_order]
+    if not any(saved) or any(saved == place.node._mixtures_by_lane for place in places):
+        return []
+    if len(places) > 1:
+        _reweighting.warn("the pipeline has `lanes` more than once")
+        return []
+    (place,), held = places, []
+    for lane, records, dataset in zip(in_order, saved, place.node._parents, strict=True):
+        start = dataclasses.replace(place, node=dataset)
+        changes = _reweighting.changes_in(lane.get("state"), records, start)
+        lane["mixtures"] = _reweighting.records_of(dataset)
+        if place.is_held:
+            held += changes
+        elif changes:
+            with _context.within(iterator._lowering.context(Lane(), place.survives_errors)):
+                probe = iter(dataset)
+            with contextlib.closing(probe):
+                _reweighting.put_off(changes, lane["state"], probe)
+    return held
+
+
+def _keys_of(place: Place) -> set[str]:
+    return set(map(str, place.node._numbers))
 
 
 def share_of(states: Sequence[Any], numbers: range) -> dict[str, Any]:
@@ -140,7 +192,7 @@ class _HostState:
         if not isinstance(state["lanes"], Mapping) or not state["lanes"]:
             raise ValueError(f"the state's 'lanes' cannot be {reprlib.repr(state['lanes'])}")
         for lane in state["lanes"].values():
-            _states.expect_keys(lane, "a lane", "taken", "ended", "state")
+            _states.expect_keys(lane, "a lane", "taken", "ended", "state", optional=["mixtures"])
         return cls(counters, state)
 
     @property

@@ -262,6 +262,20 @@ def test_a_named_mixture_changes_at_a_checkpoint(pair, tmp_path):
     assert len(pair.same("take", TO_THE_END)) > 3
 
 
+def test_new_weights_wait_for_the_document_that_was_cut(pair, tmp_path):
+    def next_row():
+        ((batch,),) = pair.call_each("take", {"headrace": [1]})["headrace"]
+        return batch["inputs"][0]
+
+    pair.start(mixture="first", grain_packing_type="concat_then_split")
+    pair.same("take", 5)
+    pair.save(tmp_path)
+    expected = next_row()
+    pair.start(mixture="second", grain_packing_type="concat_then_split")
+    pair.call_each("restore", {"headrace": [tmp_path / "headrace"]})
+    assert_same(next_row(), expected)
+
+
 def test_elastic_mode_changes_its_hosts(pair, tmp_path):
     pair.start(**ELASTIC)
     pair.same("take", 3)

@@ -1,9 +1,5 @@
 """Mixtures: changing their weights, tiny weights, their end, and their shares in `stats()`."""
 
-import collections
-import functools
-import itertools
-
 import grain
 import numpy as np
 import pytest
@@ -12,32 +8,19 @@ from hypothesis import strategies as st
 
 import headrace
 from headrace import experimental
+from mixture_support import (
+    APART,
+    HOLDERS,
+    NAMES,
+    as_document,
+    by_source,
+    mixture,
+    source,
+    take,
+    tokens_of,
+)
 from pipelines import through_json
 from support import assert_same, block_size
-
-APART = 10**15  # Source i counts up from i * APART + 1.
-NAMES = "abcd"
-
-
-def source(name, length=APART - 1, lib=headrace):
-    start = NAMES.index(name) * APART + 1
-    return lib.MapDataset.range(start, start + length)
-
-
-def mixture(weights, changes=None, names=None):
-    sources = {name: source(name).to_iter_dataset() for name in names or weights}
-    return headrace.IterDataset.mix(sources, weights, changes=changes)
-
-
-def by_source(numbers):
-    found = collections.defaultdict(list)
-    for number in numbers:
-        found[NAMES[number // APART]].append(int(number % APART))
-    return found
-
-
-def take(iterator, count):
-    return list(itertools.islice(iterator, count))
 
 
 def resumed(dataset, iterator):
@@ -73,27 +56,7 @@ def test_a_checkpoint_restores_with_a_source_added(tmp_path):
     assert by_source(take(other, 4)) == {"a": [6, 7], "b": [1, 2]}
 
 
-def as_document(number):
-    return {"x": np.full(number * 7 % 5 + 1, number)}
-
-
-HOLDERS = {
-    "first fit": functools.partial(
-        experimental.FirstFitPackIterDataset, length_struct={"x": 8}, num_packing_bins=3
-    ),
-    "best fit": functools.partial(
-        experimental.BestFitPackIterDataset, length_struct={"x": 8}, num_packing_bins=3
-    ),
-    "concat": functools.partial(experimental.ConcatThenSplitIterDataset, length_struct={"x": 8}),
-    "window": functools.partial(experimental.WindowShuffleIterDataset, window_size=6, seed=1),
-    "buckets": lambda ds: ds.bucket_by_length("x", [2, 5], [3, 2], patience=20),
-}
 OLD, NEW = {"a": 3, "b": 1, "c": 1}, {"a": 1, "b": 2, "d": 1}
-
-
-def tokens_of(rows):
-    tokens = np.concatenate([row["x"].ravel() for row in rows])
-    return collections.Counter(tokens[tokens > 0].tolist())
 
 
 @pytest.mark.parametrize("holder", ["first fit", "best fit", "concat", "window"])

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import headrace
 from headrace import _native, records
 from support import run_script, script_command, write_array_record
 
@@ -102,6 +103,11 @@ def test_an_interruption_loses_no_element(threads):
             "sys.exit(2)",
         )
     )
+
+
+def test_a_bound_next_keeps_its_iterator_open():
+    next_number = iter(headrace.MapDataset.range(3).map(abs).to_iter_dataset()).__next__
+    assert list(iter(next_number, None)) == [0, 1, 2]
 
 
 def test_dropped_iterators_leave_nothing_behind(tmp_path):

@@ -6,12 +6,20 @@ to which facts are listed, or to their order, needs a new version and a way to r
 
 import json
 import numbers
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace import _iter_datasets, _map_datasets, _packing, _partition, _rare_maps, _streams
+from headrace import (
+    _iter_datasets,
+    _map_datasets,
+    _packing,
+    _partition,
+    _rare_maps,
+    _reweighting,
+    _streams,
+)
 from headrace._dataset import MapDataset
 from headrace._elastic import ElasticIterator
 from headrace._iterator import EngineIterator
@@ -22,6 +30,7 @@ from headrace._rare_iterators import RebatchIterDataset
 VERSION = 1
 
 _SEEDS, _LENGTHS, _BATCH_SIZES = _KINDS = ("seeds", "lengths", "batch_sizes")
+_WEIGHTS = "weights"  # Listed only if there are any.
 _MOST_SHOWN = 4
 
 
@@ -40,6 +49,7 @@ _ATTRIBUTES: dict[type, tuple[str, str, str]] = {
     _rare_maps.WindowShuffleMapDataset: (_SEEDS, "window_shuffle", "_seed"),
     _streams.WindowShuffleIterDataset: (_SEEDS, "window_shuffle", "_seed"),
     _partition.SplitMapDataset: (_SEEDS, "split", "_seed"),
+    _map_datasets.MixedMapDataset: (_WEIGHTS, "mix", "_shares"),
     _map_datasets.BatchMapDataset: (_BATCH_SIZES, "batch", "_size"),
     _iter_datasets.BatchIterDataset: (_BATCH_SIZES, "batch", "_size"),
     _partition.ShardedBatchMapDataset: (_BATCH_SIZES, "batch_sharded", "_size"),
@@ -79,6 +89,9 @@ def _own_facts(node: Any) -> Iterator[_Fact]:
             yield _Fact(_SEEDS, "random_map", node._step.seed)
     elif isinstance(node, _packing._BinPackIterDataset) and node._seed_words is not None:
         yield _Fact(_SEEDS, "pack", sum(word << 32 * i for i, word in enumerate(node._seed_words)))
+    elif isinstance(node, ElasticIterator):  # It cannot put a change off.
+        for record in _reweighting.records_of(node._dataset):
+            yield _Fact(_WEIGHTS, "mix", record["phases"][0][1])
     elif isinstance(node, MapDataset) and not _inputs_of(node):
         yield _Fact(_LENGTHS, "source", len(node))
 
@@ -117,8 +130,19 @@ def describe(iterator: Any) -> str:
     description: dict[str, Any] = {"version": VERSION} | {kind: [] for kind in _KINDS}
     for kind, stage, value, lane in _facts(iterator):
         fact = {"stage": stage, "value": np.asarray(value).tolist()}
-        description[kind].append(fact if lane is None else fact | {"lane": lane})
+        description.setdefault(kind, []).append(fact if lane is None else fact | {"lane": lane})
+    if mixtures := _reweighting.records_of(iterator):
+        description["mixtures"] = mixtures
     return json.dumps(description, indent=4, default=str)
+
+
+def mixtures_in(saved_text: str) -> Any:
+    """The weights of the mixtures of streams; None if it has none, or cannot be read."""
+    try:
+        saved = json.loads(saved_text)
+        return saved.get("mixtures") if saved["version"] <= VERSION else None
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
 
 
 def changes(saved_texts: list[str], iterator: Any, lanes: range | None = None) -> list[str]:
@@ -131,20 +155,21 @@ def changes(saved_texts: list[str], iterator: Any, lanes: range | None = None) -
         saved = hosts[0]
         if saved["version"] > VERSION:
             return []
+        kinds = (*_KINDS, _WEIGHTS) if _WEIGHTS in saved and _WEIGHTS in present else _KINDS
         if lanes is not None:
-            saved, present = _within(lanes, hosts), _within(lanes, [present])
-        phrases = {kind: _difference(saved[kind], present[kind]) for kind in _KINDS}
-    except (KeyError, TypeError) as error:
+            saved, present = _within(lanes, hosts, kinds), _within(lanes, [present], kinds)
+        phrases = {kind: _difference(saved[kind], present[kind]) for kind in kinds}
+    except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"a field is missing or of the wrong type ({error!r})") from error
     return [f"{kind.replace('_', ' ')} changed ({text})" for kind, text in phrases.items() if text]
 
 
-def _within(lanes: range, hosts: list[dict[str, Any]]) -> dict[str, Any]:
+def _within(lanes: range, hosts: list[dict[str, Any]], kinds: Sequence[str]) -> dict[str, Any]:
     def facts(kind: str) -> list[dict[str, Any]]:
-        found = [f for host in hosts for f in host[kind] if "lane" in f and f["lane"] in lanes]
+        found = [f for host in hosts for f in host.get(kind, ()) if f.get("lane", -1) in lanes]
         return sorted(found, key=lambda fact: fact["lane"])
 
-    return {kind: facts(kind) for kind in _KINDS}
+    return {kind: facts(kind) for kind in kinds}
 
 
 def _difference(saved: list[dict[str, Any]], present: list[dict[str, Any]]) -> str:

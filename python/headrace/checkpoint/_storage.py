@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Awaitable
 from typing import Any
 
-from headrace import _lanes
+from headrace import _lanes, _reweighting
 from headrace._dataset import IterDataset
 from headrace._elastic import ElasticIterator
 from headrace._iterator import DatasetIterator
@@ -42,8 +42,20 @@ def restore(iterator: Any, directory: Any) -> None:
         _restore_lanes(iterator, lanes, directory, _other_hosts(directory))
         return
     _warn_of_changes(iterator, directory, [host])
-    # A DataLoader's iterator takes the JSON itself.
-    iterator.set_state(_read_json(path) if isinstance(iterator, DatasetIterator) else _read(path))
+    if not isinstance(iterator, DatasetIterator):
+        iterator.set_state(_read(path))  # A DataLoader's iterator takes the JSON itself.
+    elif mixtures := _saved_mixtures(directory, host):
+        _reweighting.restore(iterator, _read_json(path), mixtures)
+    else:
+        iterator.set_state(_read_json(path))
+
+
+def _saved_mixtures(directory: Any, host: str) -> Any:
+    path = directory / f"pipeline_{host}"
+    try:
+        return _description.mixtures_in(path.read_text()) if path.exists() else None
+    except UnicodeDecodeError:  # `_warn_of_changes` has said so.
+        return None
 
 
 def load_later(iterator: Any, directory: Any) -> Awaitable[None]:

@@ -16,6 +16,7 @@ struct Share {
 
   int64_t host;
   int64_t hosts;
+  std::shared_ptr<const Json::List> mixtures;
 };
 
 struct Place {
@@ -34,11 +35,11 @@ struct History final : Trail {
     Json::Dict lanes;
     for (size_t lane = 0; lane < places.size(); ++lane) {
       const Place& place = places[lane];
-      lanes.emplace_back(
-          std::to_string(share.number_of(lane)),
-          Json::Dict{{"taken", place.taken},
-                     {"ended", place.has_ended()},
-                     {"state", place.has_ended() ? Json() : place.checkpoint.state()}});
+      Json::Dict entry{{"taken", place.taken}, {"ended", place.has_ended()}};
+      entry.emplace_back("state", place.has_ended() ? Json() : place.checkpoint.state());
+      if (lane < share.mixtures->size() && !(*share.mixtures)[lane].as_list().empty())
+        entry.emplace_back("mixtures", (*share.mixtures)[lane]);
+      lanes.emplace_back(std::to_string(share.number_of(lane)), std::move(entry));
     }
     return Json::Dict{{"version", kVersion},
                       {"count", std::ssize(places) * share.hosts},
@@ -72,7 +73,7 @@ int64_t bounded_count(const Json& state, const char* key) {
 class LanesStream final : public Stream {
  public:
   LanesStream(const std::vector<StreamPtr>& lanes, Share share, const MeterPtr& meter)
-      : Stream(lanes, meter), share_(share), meter_(meter) {
+      : Stream(lanes, meter), share_(std::move(share)), meter_(meter) {
     inputs_.reserve(lanes.size());
     for (const StreamPtr& lane : lanes) {
       turns_.emplace(0, places_.size());
@@ -170,7 +171,12 @@ class LanesStream final : public Stream {
              " of ", share_.hosts,
              "; to resume on other hosts, give set_state the list of all hosts' states");
       }
-      expect_state_keys(*own.back(), {"taken", "ended", "state"}, "a lane");
+      const Json& entry = *own.back();
+      if (std::holds_alternative<Json::Dict>(entry.value()) && entry.find("mixtures") != nullptr) {
+        expect_state_keys(entry, {"taken", "ended", "state", "mixtures"}, "a lane");
+      } else {
+        expect_state_keys(entry, {"taken", "ended", "state"}, "a lane");
+      }
     }
     return own;
   }
@@ -189,9 +195,11 @@ class LanesStream final : public Stream {
 
 }  // namespace
 
-StreamPtr make_lanes_stream(const std::vector<StreamPtr>& lanes, int64_t host, int64_t hosts) {
+StreamPtr make_lanes_stream(const std::vector<StreamPtr>& lanes, int64_t host, int64_t hosts,
+                            Json::List mixtures) {
   if (host < 0 || host >= hosts) fail(ErrorKind::kValue, "there is no host ", host, " of ", hosts);
-  return std::make_shared<LanesStream>(lanes, Share{host, hosts}, native_meter(kName));
+  Share share{host, hosts, std::make_shared<Json::List>(std::move(mixtures))};
+  return std::make_shared<LanesStream>(lanes, std::move(share), native_meter(kName));
 }
 
 }  // namespace headrace

@@ -1,11 +1,52 @@
 #include "headrace/stages/mix_stream.h"
 
+#include <cerrno>
 #include <utility>
 
 namespace headrace {
 namespace {
 
 using Names = std::shared_ptr<const std::vector<std::string>>;
+
+// The shares of an earlier run, which hold a while longer so that later stages find again what
+// they held back. docs/mixtures.md gives the format.
+struct Former {
+  Json state;
+  PhasedMixture mixture;
+  Position until;
+  bool is_trial;  // The stream fails at `until`, which shows whether a restore reads that far.
+};
+
+std::shared_ptr<const Former> parse_former(const Json& state,
+                                           const std::vector<std::string>& labels, Position index) {
+  if (state_integer(state, "version") != 1)
+    fail(ErrorKind::kValue, "only version 1 of a mixture's 'former' weights can be read");
+  Phases phases;
+  for (const Json& phase : state.at("phases").as_list()) {
+    const Json::List& pair = phase.as_list();
+    if (pair.size() != 2 || (phases.empty() && pair[0].as_int() > index))
+      fail(ErrorKind::kValue, "a phase of a mixture cannot be ", phase.describe());
+    std::vector<int64_t> shares(labels.size());
+    for (const auto& [label, share] : pair[1].as_dict()) {
+      const auto found = std::ranges::find(labels, label);
+      if (found == labels.end())
+        fail(ErrorKind::kValue, "the state still has to draw from the source ", quote(label));
+      shares[found - labels.begin()] = share.as_int();
+    }
+    phases.emplace_back(phases.empty() ? 0 : pair[0].as_int(), std::move(shares));
+  }
+  return std::make_shared<Former>(Former{state, PhasedMixture(phases), state_count(state, "until"),
+                                         state.find("is_trial") != nullptr});
+}
+
+// No stage passes over the machine's faults, even after they have been through the host.
+FailurePtr trial_failure(const std::string& stage) {
+  try {
+    throw SystemError(ECANCELED, "the trial of a mixture's former weights has reached its end");
+  } catch (const std::exception&) {
+    return current_failure(stage);
+  }
+}
 
 struct MixTrail final : Trail {
   Json state_after(size_t slot) const override {
@@ -18,9 +59,13 @@ struct MixTrail final : Trail {
       names ? void(dict.emplace_back((*names)[i], places[i].state()))
             : list.push_back(places[i].state());
     }
-    return Json::Dict{{"parents", names ? Json(std::move(dict)) : Json(std::move(list))},
-                      {"index", count > 0 ? indices[count - 1] : first_index},
-                      {"stop", stops && count == taken.size()}};
+    const int64_t index = count > 0 ? indices[count - 1] : first_index;
+    Json::Dict state;
+    state.emplace_back("parents", names ? Json(std::move(dict)) : Json(std::move(list)));
+    state.emplace_back("index", index);
+    state.emplace_back("stop", stops && count == taken.size());
+    if (former && index < former->until) state.emplace_back("former", former->state);
+    return state;
   }
 
   Origin origin(size_t slot) const override {
@@ -28,6 +73,7 @@ struct MixTrail final : Trail {
   }
 
   Names names;
+  std::shared_ptr<const Former> former;
   std::vector<Checkpoint> before;
   int64_t first_index = 0;
   std::vector<std::pair<size_t, Checkpoint>>
@@ -57,7 +103,13 @@ class MixStream final : public Stream {
     const std::shared_ptr<MixTrail> trail = begin_trail();
     MergedBlock output(on_demand() ? wanted : SIZE_MAX);
     while (!stop_) {
-      const size_t chosen = mixture_.dataset_at(index_);
+      const bool is_former = former_ && index_ < former_->until;
+      if (former_ && !is_former && former_->is_trial) {
+        if (output.size() > 0) break;
+        stop_ = true;
+        return {{nullptr, {{0, trial_failure(meter_->name)}}}, trail};
+      }
+      const size_t chosen = (is_former ? former_->mixture : mixture_).dataset_at(index_);
       Cursor& input = inputs_[chosen];
       if (!output.wants_from(input)) break;
       ++index_;
@@ -85,7 +137,13 @@ class MixStream final : public Stream {
   }
 
   void restore(const Json& state) override {
-    expect_state_keys(state, {"parents", "index", "stop"}, meter_->name);
+    const bool is_dict = std::holds_alternative<Json::Dict>(state.value());
+    const Json* former = is_dict ? state.find("former") : nullptr;
+    if (former != nullptr) {
+      expect_state_keys(state, {"parents", "index", "stop", "former"}, meter_->name);
+    } else {
+      expect_state_keys(state, {"parents", "index", "stop"}, meter_->name);
+    }
     const Json& parents = state.at("parents");
     if (!names_ && parents.as_list().size() != inputs_.size()) {
       fail(ErrorKind::kValue, "the state is of a mixture of ", parents.as_list().size(),
@@ -93,6 +151,7 @@ class MixStream final : public Stream {
     }
     index_ = state_count(state, "index");
     stop_ = state.at("stop").as_bool();
+    former_ = former != nullptr ? parse_former(*former, labels_, index_) : nullptr;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Json* part = names_ ? parents.find((*names_)[i]) : &parents.as_list()[i];
       // How far this has read ahead is a matter of chance, so a new component begins at its start.
@@ -108,15 +167,16 @@ class MixStream final : public Stream {
   std::shared_ptr<MixTrail> begin_trail() {
     auto trail = std::make_shared<MixTrail>();
     trail->names = names_;
+    trail->former = former_;
     trail->first_index = index_;
     for (Cursor& input : inputs_) trail->before.push_back(input.checkpoint());
-
     return trail;
   }
 
   std::vector<Cursor> inputs_;
   std::vector<Checkpoint> starts_;
   const PhasedMixture mixture_;
+  std::shared_ptr<const Former> former_;
   const Names names_;
   const bool survives_errors_;
   const MeterPtr meter_;
