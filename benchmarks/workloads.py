@@ -4,11 +4,13 @@ import augment_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
+import remote_workloads
 import service_workloads
 import token_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
+    **remote_workloads.WORKLOADS,
     **image_workloads.WORKLOADS,
     **augment_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
