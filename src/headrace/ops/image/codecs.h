@@ -24,6 +24,9 @@ extern const Codec kJpeg;
 extern const Codec kPng;
 extern const Codec kWebp;
 
+// A PNG's own channels, as uint16.
+Pixels decode_16_bit_png(std::string_view file, Canvas& canvas);
+
 [[noreturn]] void fail_no_palette();
 
 }  // namespace headrace::image

@@ -62,6 +62,18 @@ class PngReader {
       png_set_expand_gray_1_2_4_to_8(png());
     }
     if (!is_deep_grey) png_set_strip_16(png());
+    const Pixels pixels = read_rows(canvas);
+    return is_deep_grey ? clipped(pixels, mode) : pixels;
+  }
+
+  Pixels decode_16_bits(Canvas& canvas) {
+    png_set_expand_16(png());
+    png_set_swap(png());
+    return read_rows(canvas);
+  }
+
+ private:
+  Pixels read_rows(Canvas& canvas) {
     const int passes = png_set_interlace_handling(png());
     png_read_update_info(png(), handles_.info);
     const Pixels pixels =
@@ -70,10 +82,9 @@ class PngReader {
       check_stop();
       for (int64_t y = 0; y < pixels.size.height; ++y) png_read_row(png(), pixels.row(y), nullptr);
     }
-    return is_deep_grey ? clipped(pixels, mode) : pixels;
+    return pixels;
   }
 
- private:
   struct Handles {
     ~Handles() { png_destroy_read_struct(&png, &info, nullptr); }
     png_structp png = nullptr;
@@ -179,5 +190,9 @@ const Codec kWebp = {
     read_webp_header,
     decode_webp,
 };
+
+Pixels decode_16_bit_png(std::string_view file, Canvas& canvas) {
+  return PngReader(file).decode_16_bits(canvas);
+}
 
 }  // namespace headrace::image
