@@ -245,6 +245,7 @@ def test_closing_leaves_no_thread():
         (ValueError, {"address": "head"}),
         (ValueError, {"address": "grpc://head:1"}),
         (ValueError, {"address": "head:65536"}),
+        (ValueError, {"address": "head..example:1"}),
         (TypeError, {"address": 4}),
         (ValueError, {"share": "name"}),
         (ValueError, {"address": "head:1", "share": ""}),

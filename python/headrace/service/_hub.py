@@ -21,6 +21,7 @@ _MOST_NOTICES = 100
 class Reader:
     shard: int
     may_skip: bool
+    changed: threading.Condition  # Each has its own, or n readers would wake n times a round.
     window: Window | None = None
     position: int = 0
     state: bytes | None = None  # After what it was sent.
@@ -31,26 +32,28 @@ class Reader:
 class Hub:
     """Readers that are near each other share a window. One that is left behind gets another.
 
-    Everything is used under the lock of `changed`.
+    Everything is used under `lock`.
     """
 
     def __init__(
         self,
         plan: Plan,
         processes: Processes,
-        changed: threading.Condition,
+        lock: threading.RLock,
         room: Callable[[], int],
     ) -> None:
         self.readers: list[Reader] = []
         self.windows: list[Window] = []  # Oldest first.
-        self._plan, self._processes, self._changed = plan, processes, changed
+        self._plan, self._processes, self._lock = plan, processes, lock
         self._room = room  # The bytes that each window may have.
         self._last_seen = dict.fromkeys(range(plan.consumers), time.monotonic())
 
     def seek(self, reader: Reader, state: bytes | None) -> None:
         reader.window, reader.state = None, state
-        if self._join(reader, self.windows):
-            return
+        for window in self.windows:
+            if (position := window.position_after(state)) is not None:
+                reader.window, reader.position = window, position
+                return
         live = [window for window in self.windows if window.failure is None]
         # From anywhere but the beginning, another window might lie behind it.
         may_skip = reader.may_skip and state is None
@@ -58,17 +61,14 @@ class Hub:
             reader.window, reader.position = joinable[0], joinable[0].first
             return
         reader.position = 0
-        reader.window = Window(
-            self._plan, state, self._processes, self._changed, self._is_wanted, self._on_block
-        )
+        callbacks = self._is_wanted, self._on_block, self._on_growth
+        reader.window = Window(self._plan, state, self._processes, self._lock, *callbacks)
         self.windows.append(reader.window)
 
-    def _join(self, reader: Reader, windows: list[Window]) -> bool:
-        for window in windows:
-            if (position := window.position_after(reader.state)) is not None:
-                reader.window, reader.position = window, position
-                return True
-        return False
+    def look_again(self) -> None:
+        """A reader has come, gone or moved."""
+        for window in self.windows:
+            window.demand.notify()
 
     def pull(self, reader: Reader, most_bytes: int, reply: Reply) -> bool:
         """Fills in the reply, if there is anything for it yet."""
@@ -141,6 +141,10 @@ class Hub:
         self._trim(window)
         has_room = window.size <= self._room()
         return has_room and any(r.position == window.end for r in self._readers_of(window))
+
+    def _on_growth(self, window: Window) -> None:
+        for reader in self._readers_of(window):
+            reader.changed.notify()
 
     def _on_block(self, window: Window, block: Reply) -> None:
         for news in (reader.news for reader in self._readers_of(window)):

@@ -22,18 +22,18 @@ from headrace.service._window import Plan
 
 class Hubs:
     def __init__(self, processes: Processes, window_bytes: int, on_news: Callable[[], None]):
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
         self._processes, self._window_bytes, self._on_news = processes, window_bytes, on_news
         self._hubs: dict[str, Hub] = {}
         self._has_closed = threading.Event()
         self._sweeper: threading.Thread | None = None
 
     def keys(self) -> list[str]:
-        with self.changed:
+        with self.lock:
             return list(self._hubs)
 
     def size(self) -> int:
-        with self.changed:
+        with self.lock:
             return sum(window.size for hub in self._hubs.values() for window in hub.windows)
 
     def serve(self, link: Link, hello: Json, terms: Terms, draining: threading.Event) -> None:
@@ -42,16 +42,17 @@ class Hubs:
     def enter(self, key: str, plan: Plan, reader: Reader, terms: Terms) -> Hub:
         """Under the lock."""
         if key not in self._hubs:
-            self._hubs[key] = Hub(plan, self._processes, self.changed, self._room)
+            self._hubs[key] = Hub(plan, self._processes, self.lock, self._room)
             self._on_news()
         self._sweeper = self._sweeper or spawn("sweep", self._keep_sweeping, terms)
         self._hubs[key].readers.append(reader)
         return self._hubs[key]
 
     def close(self) -> None:
-        with self.changed:
+        with self.lock:
             self._has_closed.set()
-            self.changed.notify_all()
+            for reader in (reader for hub in self._hubs.values() for reader in hub.readers):
+                reader.changed.notify()
 
             windows = [window for hub in self._hubs.values() for window in hub.windows]
             self._hubs = {}
@@ -72,7 +73,7 @@ class Hubs:
             self._sweep(terms.lost_after)
 
     def _sweep(self, seconds: float) -> None:
-        with self.changed:
+        with self.lock:
             unread = [window for hub in self._hubs.values() for window in hub.sweep(seconds)]
             self._hubs = {key: hub for key, hub in self._hubs.items() if hub.windows or hub.readers}
         for window in unread:
@@ -84,10 +85,10 @@ class _Session:
         self, hubs: Hubs, link: Link, hello: Json, terms: Terms, draining: threading.Event
     ) -> None:
         self._hubs, self._link, self._terms, self._draining = hubs, link, terms, draining
-        self._changed = hubs.changed
+        self._changed = threading.Condition(hubs.lock)
         self._key = hello["key"]
         shard, self._consumers = hello["shard"]
-        self._reader = Reader(shard, hello["may_skip"])
+        self._reader = Reader(shard, hello["may_skip"], self._changed)
         self._hub: Hub | None = None
         self._requests: collections.deque[tuple[Any, list[Any]]] = collections.deque()
         self._has_gone = False
@@ -105,7 +106,7 @@ class _Session:
             with self._changed:
                 if self._hub is not None:
                     self._hub.readers.remove(self._reader)
-                self._changed.notify_all()
+                    self._hub.look_again()
 
     def _receive_all(self) -> None:
         try:
@@ -113,13 +114,13 @@ class _Session:
                 request = self._link.receive()
                 with self._changed:
                     self._requests.append(request)
-                    self._changed.notify_all()
+                    self._changed.notify()
         except OSError:
             pass
         finally:
             with self._changed:
                 self._has_gone = True
-                self._changed.notify_all()
+                self._changed.notify()
 
     def _send(self, message: Any) -> None:
         if message is None:
@@ -144,7 +145,6 @@ class _Session:
                 if self._draining.is_set() or self._hubs.is_closed:
                     return Leaving()
                 if self._requests and self._obstacle is None and (reply := self._try_to_answer()):
-                    self._changed.notify_all()
                     return reply
                 obstacle = self._find_obstacle()
                 if obstacle != self._obstacle:
@@ -191,12 +191,12 @@ class _Session:
 
     def _fill_in(self, request: Any, reply: Reply) -> bool:
         assert self._hub is not None
+        self._hub.look_again()
         if not isinstance(request, Seek):
             return self._hub.pull(self._reader, min(request.most_bytes, BLOCK_BYTES), reply)
         if not self._is_seeking:
             self._is_seeking = True
             self._hub.seek(self._reader, request.state)
-            self._changed.notify_all()
         window = self._reader.window
         assert window is not None
         reply.state = window.first_state

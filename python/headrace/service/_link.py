@@ -57,9 +57,10 @@ def split_address(address: str) -> tuple[str, int]:
     if not isinstance(address, str):
         raise TypeError(f"An address is a string, HOST:PORT, not {address!r}")
     match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]+)):([0-9]{1,5})", address)
-    if match is None or not 0 < int(match[3]) < 1 << 16:
-        raise ValueError(f"An address is HOST:PORT, not {address!r}")
-    return match[1] or match[2], int(match[3])
+    if match is not None and 0 < (port := int(match[3])) < 1 << 16:
+        with contextlib.suppress(UnicodeError):
+            return (match[1] or match[2]).encode("idna").decode(), port
+    raise ValueError(f"An address is HOST:PORT, not {address!r}")
 
 
 def join_address(host: str, port: int) -> str:

@@ -64,12 +64,13 @@ class _OneProcess(ProcessPool):
 
 
 class Window:
-    """Positions count rounds from `start`. All but `close` is used under the lock of `changed`.
+    """Positions count rounds from `start`. All but `close` is used under `lock`.
 
     Args:
         start: A state, or None for the beginning.
         is_wanted: Whether to make more now.
-        on_block: Is told of each block, once its rounds are in.
+        on_block: Gets each block, for its notices and counters.
+        on_growth: Is told when there is more for readers: rounds, an end or a failure.
     """
 
     def __init__(
@@ -77,9 +78,10 @@ class Window:
         plan: Plan,
         start: bytes | None,
         processes: Processes,
-        changed: threading.Condition,
+        lock: threading.RLock,
         is_wanted: Callable[[Window], bool],
         on_block: Callable[[Window, Reply], None],
+        on_growth: Callable[[Window], None],
     ) -> None:
         self.rounds: collections.deque[Round] = collections.deque()
         self.first = 0  # The position of the oldest round.
@@ -89,7 +91,8 @@ class Window:
         self.failure: bytes | None = None
         self.last_used = time.monotonic()
         self._consumers = plan.consumers
-        self._changed, self._is_wanted, self._on_block = changed, is_wanted, on_block
+        self.demand = threading.Condition(lock)  # To notify when `is_wanted` may have changed.
+        self._is_wanted, self._on_block, self._on_growth = is_wanted, on_block, on_growth
         # None for a state that has come twice, as it does from an iterator that keeps none.
         self._positions: dict[bytes | None, int | None] = {start: 0}
         self._states_before_first = [start]
@@ -129,29 +132,31 @@ class Window:
 
     def close(self) -> None:
         self._pool.close()
-        with self._changed:
-            self._changed.notify_all()
+        with self.demand:
+            self.demand.notify()
         self._thread.join()
 
     def _run(self) -> None:
         try:
             self._pool.start()
             self._job.await_arrival()
-            with self._changed:
+            with self.demand:
                 self._arrive(self._job.await_first_state())
-                self._changed.notify_all()
+                self._on_growth(self)
             while self._await_demand():
                 block = self._job.take()
-                with self._changed:
+                with self.demand:
+                    end = self.end
                     self._add(block)
                     self._on_block(self, block)
-                    self._changed.notify_all()
+                    if self.end > end or self.is_finished:
+                        self._on_growth(self)
                 del block
         except (Exception, SystemExit) as error:
             packed = error.args[0] if isinstance(error, _Failed) else pack_error(unskippable(error))
-            with self._changed:
+            with self.demand:
                 self.failure = packed
-                self._changed.notify_all()
+                self._on_growth(self)
         finally:
             self._pool.close()
 
@@ -163,11 +168,11 @@ class Window:
             self._states_before_first.append(first_state)
 
     def _await_demand(self) -> bool:
-        with self._changed:
+        with self.demand:
             while not self.is_finished and not self._pool.is_closed:
                 if self._is_wanted(self):
                     return True
-                self._changed.wait()
+                self.demand.wait()
             return False
 
     def _add(self, block: Reply) -> None:
