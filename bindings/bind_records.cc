@@ -2,13 +2,10 @@
 #include <nanobind/stl/tuple.h>
 
 #include "bindings/handles.h"
-#include "bindings/import.h"
 #include "bindings/objects.h"
 #include "headrace/base/host.h"
-#include "headrace/data/convert.h"
 #include "headrace/formats/array_record_reader.h"
 #include "headrace/formats/array_record_writer.h"
-#include "headrace/formats/example.h"
 #include "headrace/formats/tfrecord_writer.h"
 #include "headrace/stages/record_set.h"
 
@@ -54,46 +51,6 @@ nb::object read_records(const Records& records, const Positions& positions) {
   return list;
 }
 
-template <class T>
-void add_numbers(example::Builder& builder, std::string_view key, const ArrayColumn& array,
-                 DType stored) {
-  std::vector<T> values(array.shapes.items(0));
-  // A uint64 is stored by its bits, as TensorFlow Datasets does.
-  const DType given = array.dtype == DType::kUInt64 ? DType::kInt64 : array.dtype;
-  converter(given, stored)(array.row(0), reinterpret_cast<char*>(values.data()), values.size());
-  builder.add(key, std::span<const T>(values));
-}
-
-nb::object encode_example(const nb::dict& features) {
-  const DropsDiscarded drops;
-  example::Builder builder;
-  for (const auto& [name, value] : features) {
-    if (!PyUnicode_Check(name.ptr()))
-      fail(ErrorKind::kType, "the names of features must be strings");
-    const std::string_view key = text_of(name);
-    if ((PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())) && Py_SIZE(value.ptr()) == 0) {
-      builder.add_untyped(key);
-      continue;
-    }
-    ObjectBuilder single(1);
-    single.add_value(nb::borrow(value));
-    const ColumnPtr column = import_values(single.finish().values);
-    const auto* array = column->as<ArrayColumn>();
-    if (array == nullptr) {
-      fail(ErrorKind::kType, "feature ", quote(key),
-           " must be a string, a number of at most 64 bits, or a regular list or array of either");
-    }
-    if (is_string(array->dtype)) {
-      builder.add(key, array->strings(0));
-    } else if (is_float(array->dtype)) {
-      add_numbers<float>(builder, key, *array, DType::kFloat32);
-    } else {
-      add_numbers<int64_t>(builder, key, *array, DType::kInt64);
-    }
-  }
-  return make_bytes(builder.finish());
-}
-
 void bind_writers(nb::module_& module) {
   nb::class_<Writer>(module, "Writer")
       .def("write",
@@ -118,7 +75,6 @@ void bind_writers(nb::module_& module) {
       container = compression == "gzip" ? ZlibContainer::kGzip : ZlibContainer::kZlib;
     return Writer{make_tfrecord_writer(path_of(path), container)};
   });
-  module.def("encode_example", encode_example);
 }
 
 void bind_records(nb::module_& module) {

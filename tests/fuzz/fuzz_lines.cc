@@ -2,6 +2,7 @@
 // must drop just those.
 
 #include "fuzz.h"
+#include "gzip.h"
 #include "headrace/formats/line_file.h"
 #include "headrace/formats/text_stream.h"
 
@@ -16,7 +17,7 @@ void fuzz(std::string_view input) {
     std::string compressed;
     const size_t cut = static_cast<uint8_t>(input.back()) % input.size();
     for (const std::string_view part : {input.substr(0, cut), input.substr(cut)})
-      Deflater(ZlibContainer::kGzip).deflate(part, true, [&](auto bytes) { compressed += bytes; });
+      compressed += gzipped(part);
     require(read_records(LineFile(memory_file(compressed), false)) == lines);
   }
 

@@ -1,6 +1,7 @@
 // The input is a TFRecord file. What a plain one holds must also come out of it once compressed.
 
 #include "fuzz.h"
+#include "gzip.h"
 #include "headrace/formats/tfrecord_frame.h"
 #include "headrace/formats/tfrecord_reader.h"
 #include "headrace/formats/zlib_stream.h"
@@ -25,11 +26,8 @@ void fuzz(std::string_view input) {
   // Two members, so that a header can straddle two pieces of the scan.
   std::string compressed;
   const size_t cut = static_cast<uint8_t>(input.back()) % input.size();
-  for (const std::string_view part : {input.substr(0, cut), input.substr(cut)}) {
-    Deflater(ZlibContainer::kGzip).deflate(part, true, [&](std::string_view bytes) {
-      compressed += bytes;
-    });
-  }
+  for (const std::string_view part : {input.substr(0, cut), input.substr(cut)})
+    compressed += gzipped(part);
   require(records_in(compressed) == records);
 }
 

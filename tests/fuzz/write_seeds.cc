@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "../cpp/support.h"
+#include "gzip.h"
 #include "headrace/formats/array_record_index.h"
 #include "headrace/formats/array_record_options.h"
 #include "headrace/formats/chunk_records.h"
@@ -86,8 +87,7 @@ void tfrecord_seeds(Sink add) {
 void text_seeds(Sink add) {
   using namespace std::string_view_literals;
   const std::string_view lines = "\xef\xbb\xbfone\r\n\n \ntw\xc3\xb6";
-  std::string gzip;
-  Deflater(ZlibContainer::kGzip).deflate(lines, true, [&](auto bytes) { gzip += bytes; });
+  const std::string gzip = gzipped(lines);
   const std::string_view zstd = "\x28\xb5\x2f\xfd\x20\x03\x19\0\0a\nb"sv;
   for (const auto seed : {lines, std::string_view(gzip), zstd, "\xff\xfex\0\n\0=\xd8\0\xde"sv})
     add("lines", seed);

@@ -6,7 +6,7 @@
 
 namespace headrace {
 
-// Compresses on the thread pool, a few megabytes at a time.
+// Compresses on the thread pool, while the caller goes on.
 std::unique_ptr<RecordWriter> make_array_record_writer(FilePath path,
                                                        const ArrayRecordOptions& options = {});
 

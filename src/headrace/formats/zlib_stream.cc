@@ -10,7 +10,6 @@ namespace headrace {
 namespace {
 
 constexpr size_t kPiece = size_t{256} << 10;
-constexpr int kGzipFlag = 16;
 constexpr int kDetectFlag = 32;
 
 void set_input(z_stream& stream, std::string_view bytes) {
@@ -62,30 +61,6 @@ void inflate_file(const File& file, ByteSink sink) {
   Inflater inflater(file);
   const Buffer out(kPiece);
   while (const size_t size = inflater.read(out.data(), out.size())) sink({out.data(), size});
-}
-
-Deflater::Deflater(ZlibContainer container) : stream_(std::make_unique<z_stream>()) {
-  const int window = MAX_WBITS + (container == ZlibContainer::kGzip ? kGzipFlag : 0);
-  if (deflateInit2(stream_.get(), Z_DEFAULT_COMPRESSION, Z_DEFLATED, window, MAX_MEM_LEVEL,
-                   Z_DEFAULT_STRATEGY) != Z_OK) {
-    throw std::bad_alloc();
-  }
-}
-
-Deflater::~Deflater() { deflateEnd(stream_.get()); }
-
-void Deflater::deflate(std::string_view bytes, bool last, ByteSink sink) {
-  const Buffer out(kPiece);
-  do {
-    set_input(*stream_, bytes.substr(0, kPiece));
-    bytes.remove_prefix(stream_->avail_in);
-    do {
-      stream_->next_out = reinterpret_cast<Bytef*>(out.data());
-      stream_->avail_out = static_cast<uInt>(out.size());
-      ::deflate(stream_.get(), last && bytes.empty() ? Z_FINISH : Z_NO_FLUSH);
-      sink({out.data(), out.size() - stream_->avail_out});
-    } while (stream_->avail_out == 0);
-  } while (!bytes.empty());
 }
 
 }  // namespace headrace

@@ -36,19 +36,4 @@ class Inflater {
 
 void inflate_file(const File& file, ByteSink sink);
 
-enum class ZlibContainer { kGzip, kZlib };
-
-class Deflater {
- public:
-  explicit Deflater(ZlibContainer container);
-  ~Deflater();
-  Deflater(const Deflater&) = delete;
-  Deflater& operator=(const Deflater&) = delete;
-
-  void deflate(std::string_view bytes, bool last, ByteSink sink);
-
- private:
-  std::unique_ptr<z_stream_s> stream_;
-};
-
 }  // namespace headrace
