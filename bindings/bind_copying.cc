@@ -8,6 +8,7 @@
 #include "headrace/base/host.h"
 #include "headrace/data/convert.h"
 #include "headrace/engine/iterator.h"
+#include "headrace/formats/array_record_options.h"
 #include "headrace/formats/example.h"
 #include "headrace/formats/record_file.h"
 #include "headrace/io/cache_folder.h"
@@ -162,6 +163,8 @@ void bind_copying(nb::module_& module) {
       .def_ro("bytes", &Copier::bytes)
       .def_ro("digest", &Copier::digest);
   module.def("encode_example", encode_example);
+  module.def("stored_writer_options",
+             [](const std::string& options) { return ArrayRecordOptions::parse(options).text(); });
   module.def("receipt_folder", [] { return make_bytes(cache_folder("conversions")); });
 }
 

@@ -20,7 +20,9 @@ using Count = std::optional<int64_t>;
 // The name as given, the absolute path, and Shard's skip, take and total.
 using ShardRow = std::tuple<nb::bytes, nb::bytes, int64_t, Count, Count>;
 
-FilePath path_of(const nb::bytes& name) { return {std::string(text_of(name))}; }
+FilePath path_of(const nb::bytes& name, const nb::bytes& location) {
+  return {std::string(text_of(name)), std::string(text_of(location))};
+}
 
 Records open_records(RecordFormat format, const std::vector<ShardRow>& rows, bool skip_blank_lines,
                      std::optional<std::vector<std::string>> columns) {
@@ -66,15 +68,18 @@ void bind_writers(nb::module_& module) {
              self.pointer->close();
            })
       .def("abandon", [](Writer& self) { self.pointer = nullptr; });
-  module.def("array_record_writer", [](const nb::bytes& path, const std::string& options) {
-    return Writer{make_array_record_writer(path_of(path), ArrayRecordOptions::parse(options))};
-  });
-  module.def("tfrecord_writer", [](const nb::bytes& path, const std::string& compression) {
-    std::optional<ZlibContainer> container;
-    if (!compression.empty())
-      container = compression == "gzip" ? ZlibContainer::kGzip : ZlibContainer::kZlib;
-    return Writer{make_tfrecord_writer(path_of(path), container)};
-  });
+  module.def("array_record_writer",
+             [](const nb::bytes& name, const nb::bytes& location, const std::string& options) {
+               return Writer{make_array_record_writer(path_of(name, location),
+                                                      ArrayRecordOptions::parse(options))};
+             });
+  module.def("tfrecord_writer",
+             [](const nb::bytes& name, const nb::bytes& location, const std::string& compression) {
+               std::optional<ZlibContainer> container;
+               if (!compression.empty())
+                 container = compression == "gzip" ? ZlibContainer::kGzip : ZlibContainer::kZlib;
+               return Writer{make_tfrecord_writer(path_of(name, location), container)};
+             });
 }
 
 void bind_records(nb::module_& module) {

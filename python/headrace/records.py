@@ -1,4 +1,4 @@
-"""Reading and writing single files of records."""
+"""Reading, writing and converting files of records."""
 
 import operator
 import os
@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, overload
 
 from headrace import _native
-from headrace.sources._paths import name_and_location
+from headrace._storage.urls import Path, StorageOptions, as_path, name_and_location
 
 __all__ = ["ArrayRecordReader", "ArrayRecordWriter", "TFRecordWriter", "encode_example"]
-
-_Path = str | bytes | os.PathLike[Any]
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
@@ -29,13 +27,13 @@ class _RecordFile:
 
     _handle: Any = None
 
-    def __init__(self, path: _Path, open_file: Callable[[bytes], Any]) -> None:
-        self._path = os.fsdecode(path)
+    def __init__(self, path: str, open_file: Callable[[bytes, bytes], Any]) -> None:
+        self._path = path
         self._lock = threading.RLock()
         self._is_open = True
         self._error: BaseException | None = None
         try:
-            self._handle = open_file(os.fsencode(path))
+            self._handle = open_file(*name_and_location(path))
         except RuntimeError as error:
             self._error = error
 
@@ -80,7 +78,7 @@ class _RecordFile:
 
 
 class _Writer(_RecordFile):
-    def __init__(self, path: _Path, open_file: Callable[[bytes], _native.Writer]) -> None:
+    def __init__(self, path: str, open_file: Callable[[bytes, bytes], _native.Writer]) -> None:
         self._process = os.getpid()
         super().__init__(path, open_file)
 
@@ -115,10 +113,16 @@ class ArrayRecordWriter(_Writer):
     Args:
         path: Any file already there stays until then. A `with` block that raises writes nothing.
         options: array_record's, such as `"group_size:1,zstd:3"`, which is also the default.
+        storage_options: For fsspec, if `path` is a URL.
     """
 
-    def __init__(self, path: _Path, options: str = "") -> None:
-        super().__init__(path, lambda name: _native.array_record_writer(name, options))
+    def __init__(
+        self, path: Path, options: str = "", *, storage_options: StorageOptions = None
+    ) -> None:
+        super().__init__(
+            as_path(path, storage_options),
+            lambda *names: _native.array_record_writer(*names, options),
+        )
 
 
 class TFRecordWriter(_Writer):
@@ -127,13 +131,19 @@ class TFRecordWriter(_Writer):
     Args:
         path: Any file already there stays until then. A `with` block that raises writes nothing.
         compression: None, `"gzip"` or `"zlib"`, in either case.
+        storage_options: For fsspec, if `path` is a URL.
     """
 
-    def __init__(self, path: _Path, compression: str | None = None) -> None:
+    def __init__(
+        self, path: Path, compression: str | None = None, *, storage_options: StorageOptions = None
+    ) -> None:
         container = str(compression or "").lower()
         if container not in ("", "gzip", "zlib"):
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
-        super().__init__(path, lambda name: _native.tfrecord_writer(name, container))
+        super().__init__(
+            as_path(path, storage_options),
+            lambda *names: _native.tfrecord_writer(*names, container),
+        )
         self._usable()
 
 
@@ -144,18 +154,24 @@ class ArrayRecordReader(_RecordFile):
         path: The file.
         options: array_record's. They are checked, but no tuning is needed.
         file_reader_buffer_size: Accepted for array_record's sake.
+        storage_options: For fsspec, if `path` is a URL.
     """
 
     def __init__(
-        self, path: _Path, options: str = "", *, file_reader_buffer_size: int | None = None
+        self,
+        path: Path,
+        options: str = "",
+        *,
+        file_reader_buffer_size: int | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
-        def open_file(name: bytes) -> _native.Records:
-            shard = (*name_and_location(os.fsdecode(name)), 0, None, None)
+        def open_file(name: bytes, location: bytes) -> _native.Records:
+            shard = (name, location, 0, None, None)
             return _native.open_records(_native.RecordFormat.ARRAY_RECORD, [shard])
 
         _native.check_reader_options(options)
         self._cursor = 0
-        super().__init__(path, open_file)
+        super().__init__(as_path(path, storage_options), open_file)
 
     def num_records(self) -> int:
         """The number of records; zero once the reader is closed."""
