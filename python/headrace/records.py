@@ -10,7 +10,14 @@ from typing import Any, Self, overload
 from headrace import _native
 from headrace._storage.urls import Path, StorageOptions, as_path, name_and_location
 
-__all__ = ["ArrayRecordReader", "ArrayRecordWriter", "TFRecordWriter", "encode_example"]
+__all__ = [
+    "ArrayRecordReader",
+    "ArrayRecordWriter",
+    "TFRecordWriter",
+    "convert",
+    "encode_example",
+    "write",
+]
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
@@ -20,6 +27,73 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     stores integers and booleans as int64, floats as float32, and `str` as UTF-8.
     """
     return _native.encode_example(dict(features))
+
+
+def convert(
+    inputs: Any,
+    output_dir: Path,
+    *,
+    format: str = "array_record",
+    options: str = "",
+    shards: int | None = None,
+    input_format: str | None = None,
+    overwrite: bool = False,
+    verify: bool = False,
+    progress: bool = False,
+    storage_options: StorageOptions = None,
+) -> list[str]:
+    """Writes a file for each shard of the inputs, in order, and returns their paths.
+
+    Each file appears whole or not at all, and a second call keeps those that are finished.
+
+    Args:
+        inputs: The `paths` of a source, a folder, or a source. Dicts become `tf.train.Example`s.
+        output_dir: A path or URL. `tfrecord` in an input's name becomes `array_record` there.
+        format: `"array_record"` or `"tfrecord"`.
+        options: `ArrayRecordWriter`'s; for TFRecord, `"gzip"` or `"zlib"`.
+        shards: Divides the records evenly, in order, among this many files.
+        input_format: Such as `"text"` or `"jsonl"`. By default the content tells.
+        overwrite: Whether to replace files that hold something else, rather than refuse.
+        verify: Whether to read each file back, and compare it with what it should hold.
+        progress: Whether to show progress on stderr.
+        storage_options: For fsspec, for all URLs.
+    """
+    from headrace._convert import encoding, folders, jobs
+
+    outcomes = folders.convert(
+        inputs,
+        output_dir,
+        encoding.Encoding.of(format, options),
+        jobs.Policy(overwrite, verify, progress),
+        shards,
+        input_format,
+        storage_options,
+    )
+    return [outcome.path for outcome in outcomes]
+
+
+def write(
+    ds: Iterable[Any],
+    path: Path,
+    *,
+    format: str | None = None,
+    options: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+) -> list[str]:
+    """Writes the elements in order, and returns the paths.
+
+    Args:
+        ds: A dataset that ends, a source or any iterable, of bytes, str or dicts.
+        path: One file, or `name@N` for `name-00000-of-0000N` and so on.
+        format: As for `convert`. By default TFRecord if the name says so, else ArrayRecord.
+        options: As for `convert`. By default a TFRecord file that ends in `.gz` is compressed.
+        overwrite: Whether to replace files, rather than refuse.
+        storage_options: For fsspec, if `path` is a URL.
+    """
+    from headrace._convert import datasets
+
+    return datasets.write(ds, as_path(path, storage_options), format, options, overwrite)
 
 
 class _RecordFile:

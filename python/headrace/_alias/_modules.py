@@ -41,6 +41,9 @@ _HOMES: dict[str, list[str]] = {
         for name in names.split()
     },
     "array_record": [],
+    "array_record.beam": [],
+    "array_record.beam.arrayrecordio": ["headrace.beam"],
+    "array_record.beam.pipelines": ["headrace.beam"],
     "array_record.python": [],
     "array_record.python.array_record_module": ["headrace.records"],
     "array_record.python.array_record_data_source": ["headrace.sources", "headrace.sources._paths"],

@@ -1,0 +1,68 @@
+"""`headrace convert`: exits with 1 if it could not finish."""
+
+import argparse
+import json
+import sys
+import warnings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "After an interruption, the same command goes on from the finished shards."
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="a file, pattern, name@N, folder or URL")
+    add("-o", "--output", required=True, metavar="DIR", help="the folder or URL to write to")
+    add(
+        "--format",
+        choices=("array_record", "tfrecord"),
+        default="array_record",
+        help="what to write (default: %(default)s)",
+    )
+    add(
+        "--options",
+        default="",
+        help="ArrayRecord's (default: group_size:1,zstd:3); for TFRecord, gzip or zlib",
+    )
+    add("--shards", type=int, metavar="N", help="divide the records evenly among N files")
+    add("--input-format", metavar="FORMAT", help="such as text or jsonl (default: by content)")
+    add("--overwrite", action="store_true", help="replace files that hold something else")
+    add("--verify", action="store_true", help="read each file back, and compare it")
+    add("--quiet", action="store_true", help="show no progress")
+    add("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(action=_convert)
+
+
+def _convert(arguments: argparse.Namespace) -> int:
+    from headrace._convert import folders, jobs
+    from headrace._convert.encoding import Encoding
+
+    policy = jobs.Policy(arguments.overwrite, arguments.verify, not arguments.quiet)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place: _say(f"warning: {message}")  # type: ignore[assignment]
+            outcomes = folders.convert(
+                arguments.inputs,
+                arguments.output,
+                Encoding.of(arguments.format, arguments.options),
+                policy,
+                arguments.shards,
+                arguments.input_format,
+                None,
+            )
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        _say("\n".join([str(error), *getattr(error, "__notes__", ())]))
+        if arguments.json:
+            print(json.dumps({"error": str(error)}))
+        return 1
+    records = sum(outcome.records for outcome in outcomes)
+    kept = sum(outcome.was_kept for outcome in outcomes)
+    if arguments.json:
+        files = [{"path": o.path, "records": o.records, "kept": o.was_kept} for o in outcomes]
+        print(json.dumps({"files": files, "records": records, "verified": arguments.verify}))
+    else:
+        remarks = f", {kept} of them kept from before" * bool(kept) + ", verified" * policy.verify
+        print(f"{arguments.output}: {records:,} records in {len(outcomes)} shards{remarks}")
+    return 0
+
+
+def _say(message: str) -> None:
+    print(f"headrace convert: {message}", file=sys.stderr)

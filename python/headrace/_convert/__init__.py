@@ -1,0 +1,1 @@
+"""What lies behind `records.convert`, `records.write` and `headrace.beam`."""
