@@ -1,15 +1,18 @@
 """Every workload, by name."""
 
+import remote_workloads
+
 import augment_workloads
+import convert_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
-import remote_workloads
 import service_workloads
 import token_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
+    **convert_workloads.WORKLOADS,
     **remote_workloads.WORKLOADS,
     **image_workloads.WORKLOADS,
     **augment_workloads.WORKLOADS,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from headrace import __version__, _alias
-from headrace._cli import compare, service, status
+from headrace._cli import compare, convert, service, status
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -35,6 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     summary = "check that a pipeline gives the same stream under Grain and Headrace"
     compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
+
+    summary = "convert files or a TFDS folder to ArrayRecord, or back to TFRecord"
+    convert.add_arguments(commands.add_parser("convert", help=summary, description=summary))
 
     summary = "run the data service's dispatcher, which tells jobs where the workers are"
     service.add_dispatcher(commands.add_parser("dispatcher", help=summary, description=summary))
