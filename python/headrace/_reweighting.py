@@ -52,6 +52,7 @@ class Place:
     node: Any
     is_held: bool = False  # A stage that may hold elements back.
     is_lazy: bool = False  # One that may read them again only at the next element.
+    is_repeated: bool = False  # A repeat, before such a stage.
     survives_errors: bool = False
 
 
@@ -74,6 +75,7 @@ def places_from(start: Place) -> Iterator[Place]:
         after = (
             place.is_held or holds,
             place.is_lazy or is_python or isinstance(node, _streams.FlatMapIterDataset),
+            place.is_repeated or (place.is_held and isinstance(node, _streams.RepeatIterDataset)),
             place.survives_errors or isinstance(node, _streams.SkipErrorsIterDataset),
         )
         pending += [Place(n, *after) for n in reversed(inputs) if not isinstance(n, MapDataset)]
@@ -162,7 +164,11 @@ def _change_of(state: State, saved: State, place: Place) -> Change | None:
     turns = sorted({*former, *_since(schedule, index)})
     differing = (at for at in turns if _shares_at(former, at) != _shares_at(schedule, at))
     start = next(differing, None)
-    return None if start is None else Change(state, former, start, place.is_lazy)
+    if start is None:
+        return None
+    if place.is_repeated:
+        warn("under a repeat the old ones last only to the end of the epoch")
+    return Change(state, former, start, place.is_lazy)
 
 
 def _sources_in(state: State) -> set[str]:

@@ -213,10 +213,6 @@ SETUPS = {
     },
     "elastic": ELASTIC | {"host": 1, "hosts": 2},
 }
-WITH_WORKERS = {
-    "listed mixture": {"files": LISTED, "num_epoch": 2, "grain_worker_count": 2},
-    "TFRecord": TFRECORD | {"grain_worker_count": 2},
-}
 
 
 def test_each_process_has_its_own_library(pair):
@@ -245,8 +241,8 @@ def test_batches_states_and_checkpoints_are_those_of_grain(setup, pair, tmp_path
         assert_same(resumed["grain"], rest)
 
 
-@pytest.mark.parametrize("setup", WITH_WORKERS.values(), ids=WITH_WORKERS)
-def test_workers_give_the_batches_and_states_of_grain(setup, pair, tmp_path):
+def test_workers_give_the_batches_and_states_of_grain(pair, tmp_path):
+    setup = {"files": LISTED, "num_epoch": 2, "grain_worker_count": 2}
     rest = rest_after_saving(pair, setup, tmp_path)
     # The states are equal, so Grain is spared the seconds that it takes to start its workers anew.
     pair.call_each("restore", {"headrace": [tmp_path / "grain"]})

@@ -152,6 +152,10 @@ def test_what_cannot_be_exact_is_not_silent(tmp_path):
         other = through_orbax(iterator, pipeline({"a": 1}, "window"), tmp_path)
     assert by_source(tokens_of(take(other, 20))).keys() == {"a"}
 
+    old, new = (windows(experimental.RepeatIterDataset(mixture(w))) for w in (FIRST, SECOND))
+    with pytest.warns(UserWarning, match="under a repeat"):
+        through_orbax(iter(old), new, tmp_path)
+
     def indexed(weights):
         return headrace.MapDataset.mix([source("a", 90), source("b", 90)], weights)
 
