@@ -77,7 +77,7 @@ def waiting(_: list[str], workers: int) -> Start:
     import headrace as grain
 
     address = servers.start_headrace(workers)
-    ds = grain.MapDataset.range(_ENDLESS).map(_after_waiting).batch(WAITING_BATCH)
+    ds: Any = grain.MapDataset.range(_ENDLESS).map(_after_waiting).batch(WAITING_BATCH)
     return lambda: iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
 
 
@@ -94,12 +94,12 @@ def training(paths: list[str], workers: int) -> Start:
     return start
 
 
-def photographs(paths: list[str]) -> Any:
+def photographs(paths: list[str], is_augmented: bool) -> Any:
     """The `images` workload, less the normalisation, which is best left to the trainer."""
     import headrace as grain
     from headrace import ops
 
-    return (
+    ds: Any = (
         grain.MapDataset.source(grain.sources.ArrayRecordDataSource(paths))
         .seed(42)
         .shuffle()
@@ -108,13 +108,15 @@ def photographs(paths: list[str]) -> Any:
         .map(ops.DecodeImage("image"))
         .random_map(ops.RandomResizedCrop("image", 224))
         .random_map(ops.RandomFlip("image"))
-        .batch(64)
     )
+    return (
+        ds.random_map(ops.RandAugment("image", interpolation="bilinear")) if is_augmented else ds
+    ).batch(64)
 
 
-def sharing(paths: list[str], jobs: int, share: str | None = "sweep") -> Start:
+def sharing(paths: list[str], is_augmented: bool, jobs: int, share: str | None) -> Start:
     """An element has a batch for each job."""
-    ds = photographs(paths).distribute(servers.start_headrace(), share=share)
+    ds = photographs(paths, is_augmented).distribute(servers.start_headrace(), share=share)
     return lambda: zip(*(iter(ds) for _ in range(jobs)), strict=True)
 
 
@@ -128,7 +130,7 @@ def bucketed(paths: list[str], is_coordinated: bool) -> Start:
     from headrace import ops
 
     address = servers.start_headrace()
-    documents = (
+    documents: Any = (
         grain.MapDataset.source(grain.sources.ArrayRecordDataSource(paths))
         .shuffle(seed=42)
         .repeat()

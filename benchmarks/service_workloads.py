@@ -58,11 +58,29 @@ def _check_count(batches: Iterator[Any], _: str) -> None:
         raise AssertionError("The numbers are not in order")
 
 
-def _check_photographs(steps: Iterator[Any], data: str) -> None:
-    local = contestants.photographs(image_inputs.prepare(data))
-    for expected, step in zip(local[:4], steps, strict=False):
-        if not all(np.array_equal(batch["image"], expected["image"]) for batch in step):
-            raise AssertionError("A job's stream is not the local one")
+def _sharing(is_augmented: bool) -> Workload:
+    def check(steps: Iterator[Any], data: str) -> None:
+        local = contestants.photographs(image_inputs.prepare(data), is_augmented)
+        for expected, step in zip(local[:4], steps, strict=False):
+            if not all(np.array_equal(batch["image"], expected["image"]) for batch in step):
+                raise AssertionError("A job's stream is not the local one")
+
+    entry = functools.partial(_entry, contestants.sharing, _PHOTOS, is_augmented=is_augmented)
+    return Workload(
+        {
+            "1 job": entry(jobs=1, share="sweep"),
+            **{f"{jobs} jobs": entry(jobs=jobs, share="sweep") for jobs in (2, 3, 4)},
+            "1 job, unshared": entry(jobs=1, share=None),
+            "4 jobs, unshared": entry(jobs=4, share=None),
+        },
+        [Target("4 jobs", "1 job", 0.91)],
+        lambda step: len(step[0]["label"]),
+        check,
+        files=image_inputs.prepare,
+        clock=service_servers.cpu_seconds,
+        note="Images that reach every job, per second of the service's CPU. "
+        "0.91x the rate is 1.1x the CPU.",
+    )
 
 
 def _whole_documents() -> list[np.ndarray]:
@@ -125,21 +143,8 @@ WORKLOADS = {
         note=f"A simulated trainer sleeps {contestants.STEP_SECONDS * 1000:g} ms a step. "
         "A rate over that of `never waiting` is how busy it is.",
     ),
-    "service-sharing": Workload(
-        {
-            "1 job": _entry(contestants.sharing, _PHOTOS, jobs=1),
-            **{f"{n} jobs": _entry(contestants.sharing, _PHOTOS, jobs=n) for n in (2, 3, 4)},
-            "1 job, unshared": _entry(contestants.sharing, _PHOTOS, jobs=1, share=None),
-            "4 jobs, unshared": _entry(contestants.sharing, _PHOTOS, jobs=4, share=None),
-        },
-        [Target("4 jobs", "1 job", 0.91)],
-        lambda step: len(step[0]["label"]),
-        _check_photographs,
-        files=image_inputs.prepare,
-        clock=service_servers.cpu_seconds,
-        note="Images that reach every job, per second of the service's CPU. "
-        "0.91x the rate is 1.1x the CPU.",
-    ),
+    "service-sharing": _sharing(is_augmented=False),
+    "service-sharing-augmented": _sharing(is_augmented=True),
     "service-coordinated": Workload(
         {
             "coordinated": _entry(contestants.bucketed, "coordinated", is_coordinated=True),
