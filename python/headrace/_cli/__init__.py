@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from headrace import __version__, _alias
-from headrace._cli import compare, convert, service, status
+from headrace._cli import compare, convert, head, inspect, service, status, verify
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -38,6 +38,15 @@ def make_parser() -> argparse.ArgumentParser:
 
     summary = "convert files or a TFDS folder to ArrayRecord, or back to TFRecord"
     convert.add_arguments(commands.add_parser("convert", help=summary, description=summary))
+
+    summary = "show the format, size and features of files or dataset folders"
+    inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
+
+    summary = "show the first records"
+    head.add_arguments(commands.add_parser("head", help=summary, description=summary))
+
+    summary = "read every record, and exit with 1 if any is damaged"
+    verify.add_arguments(commands.add_parser("verify", help=summary, description=summary))
 
     summary = "run the data service's dispatcher, which tells jobs where the workers are"
     service.add_dispatcher(commands.add_parser("dispatcher", help=summary, description=summary))

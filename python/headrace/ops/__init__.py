@@ -50,6 +50,7 @@ from headrace.ops._image import (
 )
 from headrace.ops._record import Feature, ParseExample, ParseSequenceExample, Rename, Select
 from headrace.ops._tensor import Cast, DecodeRaw, OneHot, PadOrTrim, Reshape, Scale
+from headrace.ops._tfds import ParseTfds
 from headrace.ops._tokens import Chunk, ShiftLeft, Tokenize
 
 __all__ = [
@@ -81,6 +82,7 @@ __all__ = [
     "PadOrTrim",
     "ParseExample",
     "ParseSequenceExample",
+    "ParseTfds",
     "Posterize",
     "RandAugment",
     "RandomAdjustSharpness",

@@ -5,6 +5,7 @@ from headrace.sources._image_folder import ImageFolderDataSource
 from headrace.sources._protocol import RandomAccessDataSource
 from headrace.sources._records import ArrayRecordDataSource, TFRecordDataSource
 from headrace.sources._text import JsonlDataSource, TextLineDataSource
+from headrace.sources._tfds import TfdsDataSource
 
 __all__ = [
     "ArrayRecordDataSource",
@@ -15,4 +16,5 @@ __all__ = [
     "SharedMemoryDataSource",
     "TFRecordDataSource",
     "TextLineDataSource",
+    "TfdsDataSource",
 ]
