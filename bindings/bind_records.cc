@@ -86,6 +86,7 @@ void bind_records(nb::module_& module) {
   nb::enum_<RecordFormat>(module, "RecordFormat")
       .value("ARRAY_RECORD", RecordFormat::kArrayRecord)
       .value("TFRECORD", RecordFormat::kTfRecord)
+      .value("TAR", RecordFormat::kTar)
       .value("TEXT_LINES", RecordFormat::kTextLines)
       .value("JSON_LINES", RecordFormat::kJsonLines);
   nb::class_<Records>(module, "Records")

@@ -1,5 +1,6 @@
 """The names of `grain.experimental`."""
 
+from headrace._block_shuffle import BlockShuffleMapDataset
 from headrace._dataset import apply_transformations
 from headrace._device import device_put
 from headrace._elastic import ElasticIterator
@@ -51,6 +52,7 @@ from headrace.transforms import MapWithIndex as MapWithIndexTransform
 __all__ = [
     "BOSHandling",
     "BestFitPackIterDataset",
+    "BlockShuffleMapDataset",
     "CacheIterDataset",
     "ConcatThenSplitIterDataset",
     "DatasetOptions",

@@ -195,6 +195,16 @@ class Transcoder {
 
 }  // namespace
 
+bool starts_like_gzip_or_zstd(std::string_view start) {
+  return starts_like_gzip(start) || starts_like_zstd(start);
+}
+
+void decompress_file(const File& file, const Limits& limits, ByteSink sink) {
+  ContentReader content(file, limits);
+  const Buffer buffer(kPiece);
+  while (const size_t size = content.read(buffer.data(), kPiece)) sink({buffer.data(), size});
+}
+
 bool is_encoded_text(const File& file) {
   const std::string start = start_of(file);
   // A TFRecord's first length can look like a magic number.

@@ -7,6 +7,11 @@ namespace headrace {
 
 constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
 
+bool starts_like_gzip_or_zstd(std::string_view start);
+
+// Hands `sink` the file's bytes, after gzip or zstd, in pieces of any size.
+void decompress_file(const File& file, const Limits& limits, ByteSink sink);
+
 // Whether the file is compressed or in UTF-16 or UTF-32, so that its bytes are not its text. Throws
 // if it begins like a file of another format.
 bool is_encoded_text(const File& file);

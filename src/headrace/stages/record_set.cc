@@ -11,6 +11,7 @@
 #include "headrace/base/host.h"
 #include "headrace/formats/array_record_reader.h"
 #include "headrace/formats/line_file.h"
+#include "headrace/formats/tar_file.h"
 #include "headrace/formats/tfrecord_reader.h"
 #include "headrace/io/local_file.h"
 
@@ -36,6 +37,11 @@ std::function<RecordFilePtr(FilePtr)> opener(RecordFormat format, bool skip_blan
   if (holds_lines(format)) {
     return [skip_blank_lines, cache = line_cache()](FilePtr file) {
       return std::make_shared<LineFile>(std::move(file), skip_blank_lines, cache);
+    };
+  }
+  if (format == RecordFormat::kTar) {
+    return [cache = tar_cache()](FilePtr file) {
+      return std::make_shared<TarFile>(std::move(file), cache);
     };
   }
   if (format == RecordFormat::kTfRecord) {
@@ -179,14 +185,17 @@ RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
 ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
   const HostReleased released;
   ColumnPtr records = read_stored(positions, workspace);
-  if (!holds_lines(format_)) return records;
+  if (!holds_lines(format_) && format_ != RecordFormat::kTar) return records;
   const std::span lines(expect_array(*records).strings(0).data(), records->rows);
   try {
+    if (format_ == RecordFormat::kTar) return parse_tar_samples(records, workspace);
     if (json_) return json_->parse(lines, workspace);
     check_lines(lines);
     return records;
   } catch (const DataError& error) {
     const Position position = positions[error.record().value_or(0)];
+    if (const Origin place = origin(position); format_ == RecordFormat::kTar)
+      throw DataError(error.cause(), place.source, place.record);
     const RecordFile& source = file(shard_of(split_epoch(position, size()).offset));
     throw dynamic_cast<const LineFile&>(source).error_in(origin(position).record, error.cause());
   }

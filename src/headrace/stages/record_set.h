@@ -13,7 +13,7 @@
 
 namespace headrace {
 
-enum class RecordFormat { kArrayRecord, kTfRecord, kTextLines, kJsonLines };
+enum class RecordFormat { kArrayRecord, kTfRecord, kTextLines, kJsonLines, kTar };
 
 struct TextOptions {
   bool skip_blank_lines = false;  // JSON Lines always does.
