@@ -157,8 +157,8 @@ def convert_tf_to_arrayrecord_disk(
         if not args.get(key):
             raise ValueError(f"Give `args` the key {key!r}, or the program the flag --{key}")
     pipeline = apache_beam.Pipeline(options=pipeline_options)
-    pipeline.apply(
-        ConvertToArrayRecord(args["input"], args["output"], num_shards=num_shards or None)
+    _ = pipeline | ConvertToArrayRecord(
+        args["input"], args["output"], num_shards=num_shards or None
     )
     return pipeline
 
