@@ -18,8 +18,9 @@ Folder list_folder(const nb::bytes& name, const nb::bytes& absolute,
 }
 
 Folder restore_folder(const nb::bytes& name, const nb::bytes& absolute,
-                      const std::vector<nb::bytes>& classes, const nb::bytes& files) {
-  ClassListing listing{{}, string_of(files)};
+                      const std::vector<nb::bytes>& classes, const nb::bytes& files,
+                      const nb::bytes& versions) {
+  ClassListing listing{{}, string_of(files), string_of(versions)};
   for (const nb::bytes& each : classes) listing.classes.push_back(string_of(each));
   return {std::make_shared<ImageFolder>(FilePath(string_of(name), string_of(absolute)),
                                         std::move(listing))};
@@ -51,6 +52,8 @@ void bind_image_folder(nb::module_& module) {
       .def("read", read_images)
       .def("classes", class_names)
       .def("class_starts", [](const Folder& self) { return self.pointer->class_starts(); })
+      .def("versions",
+           [](const Folder& self) { return make_bytes(self.pointer->listing().versions); })
       .def("files", [](const Folder& self) { return make_bytes(self.pointer->listing().files); });
   module.def("list_image_folder", list_folder);
   module.def("restore_image_folder", restore_folder);

@@ -15,6 +15,7 @@ namespace {
 using namespace nb::literals;
 using Records = Handle<std::shared_ptr<const RecordSet>>;
 using Writer = Handle<std::shared_ptr<RecordWriter>>;
+using Versions = std::vector<std::optional<uint64_t>>;
 using Count = std::optional<int64_t>;
 
 // The name as given, the absolute path, and Shard's skip, take and total.
@@ -25,12 +26,13 @@ FilePath path_of(const nb::bytes& name, const nb::bytes& location) {
 }
 
 Records open_records(RecordFormat format, const std::vector<ShardRow>& rows, bool skip_blank_lines,
-                     std::optional<std::vector<std::string>> columns) {
+                     std::optional<std::vector<std::string>> columns, const Versions& versions) {
   std::vector<Shard> shards;
   shards.reserve(rows.size());
   for (const auto& [name, absolute, skip, take, total] : rows) {
     shards.push_back(
         {{std::string(text_of(name)), std::string(text_of(absolute))}, skip, take, total});
+    if (!versions.empty()) shards.back().version = versions.at(shards.size() - 1);
   }
   return {std::make_shared<RecordSet>(format, std::move(shards),
                                       TextOptions{skip_blank_lines, std::move(columns)})};
@@ -99,13 +101,19 @@ void bind_records(nb::module_& module) {
                counts.emplace_back(shard.take, shard.total);
              return counts;
            })
+      .def("versions",
+           [](const Records& self) {
+             Versions versions;
+             for (const Shard& shard : self.pointer->shards()) versions.push_back(shard.version);
+             return versions;
+           })
       .def("writer_options", [](const Records& self) -> nb::object {
         const auto& options =
             dynamic_cast<const ArrayRecordFile&>(self.pointer->file(0)).writer_options();
         return options ? make_message(*options) : nb::none();
       });
   module.def("open_records", open_records, "format"_a, "shards"_a, "skip_blank_lines"_a = false,
-             "columns"_a = nb::none());
+             "columns"_a = nb::none(), "versions"_a = Versions());
   module.def("check_reader_options",
              [](const std::string& options) { check_reader_options(options); });
   bind_writers(module);

@@ -1,4 +1,3 @@
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <sys/eventfd.h>
 
@@ -32,6 +31,10 @@ struct Job {
   void finish(Transfer::Reply reply) {
     if (const TransferPtr wanted = std::exchange(transfer, {}).lock())
       wanted->finish(std::move(reply));
+  }
+
+  void fail(const std::exception_ptr& error) {
+    if (const TransferPtr wanted = std::exchange(transfer, {}).lock()) wanted->fail(error);
   }
 };
 
@@ -71,7 +74,7 @@ class JobQueue {
       std::unique_lock lock(mutex_);
       is_served_ = false;
       lock.unlock();
-      for (Job& job : take(SIZE_MAX)) job.finish({.error = std::current_exception()});
+      for (Job& job : take(SIZE_MAX)) job.fail(std::current_exception());
     }
     PyGILState_Release(state);
   }
@@ -95,8 +98,8 @@ class FsspecClient final : public StoreClient {
 void finish_read(Job& job, const std::vector<nb::bytes>& pieces) {
   size_t size = 0;
   for (const nb::bytes& piece : pieces) size += piece.size();
-  if (job.request.kind == Transfer::Kind::kRead && size != job.request.extent.size)
-    fail(ErrorKind::kValue, "the store gave ", size, " bytes for ", job.request.extent.size);
+  if (size != job.request.extent.size)
+    headrace::fail(ErrorKind::kValue, "the store gave ", size, " bytes for ", job.request.extent.size);
   auto buffer = std::make_shared<Buffer>(size);
   char* target = buffer->data();
   for (const nb::bytes& piece : pieces) target = copy_bytes(target, text_of(piece));
@@ -107,7 +110,6 @@ void bind_jobs(nb::module_& module) {
   nb::enum_<Transfer::Kind>(module, "JobKind")
       .value("DESCRIBE", Transfer::Kind::kDescribe)
       .value("READ", Transfer::Kind::kRead)
-      .value("READ_WHOLE", Transfer::Kind::kReadWhole)
       .value("UPLOAD", Transfer::Kind::kUpload);
   nb::class_<Job>(module, "StoreJob")
       .def("request",
@@ -120,11 +122,11 @@ void bind_jobs(nb::module_& module) {
       .def("finish_read", finish_read)
       .def("finish",
            [](Job& self, uint64_t size, std::string tag) {
-             self.finish({.version = {size, std::move(tag)}});
+             self.finish({nullptr, {size, std::move(tag)}});
            })
       .def("fail", [](Job& self, int code, nb::handle make_exception) {
         const StoreError error(code, self.request.path.name, make_exception);
-        self.finish({.error = std::make_exception_ptr(error)});
+        self.fail(std::make_exception_ptr(error));
       });
   module.def("take_store_jobs", [](size_t most) { return per_process<JobQueue>().take(most); });
 }

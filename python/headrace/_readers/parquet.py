@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from headrace import _native, _states
+from headrace import _native, _states, _storage
 from headrace._built_in import BuiltInIterDataset
 from headrace._errors import DataError
 from headrace._lowering import Demand, Lowering
+from headrace._storage.urls import is_path
 from headrace._streams import InterleaveIterDataset
 
 T = TypeVar("T")
@@ -24,14 +25,17 @@ class ParquetIterDataset(BuiltInIterDataset[T]):
 
     Args:
         path: A file, or several, which are interleaved 16 at a time.
-        **read_kwargs: For `pyarrow.parquet.ParquetFile`, such as `filesystem`.
+        **read_kwargs: For `pyarrow.parquet.ParquetFile`, such as `filesystem`; and
+            `storage_options`, for the fsspec file system of the URLs.
     """
 
     _only_reads = True
 
     def __init__(self, path: Path | Sequence[Path], **read_kwargs: Any) -> None:
         super().__init__()
-        self._paths = [path] if isinstance(path, str | bytes | os.PathLike) else list(path)
+        options = read_kwargs.pop("storage_options", None)
+        paths: Any = [path] if is_path(path) else path
+        self._paths = [_storage.as_path(p, options) if is_path(p) else p for p in paths]
         self._read_kwargs = read_kwargs
 
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
@@ -59,16 +63,17 @@ def _state(group: int, taken: int) -> dict[str, int]:
 class _Rows:
     """One file, a row group at a time. A group that cannot be read raises whenever it is due."""
 
-    def __init__(self, path: Path, read_kwargs: dict[str, Any]) -> None:
+    def __init__(self, path: str, read_kwargs: dict[str, Any]) -> None:
         try:
             from pyarrow import parquet
         except ImportError as error:
             raise ImportError("Reading Parquet needs `pip install pyarrow`.") from error
-        self._path = os.fsdecode(path) if isinstance(path, bytes | os.PathLike) else path
-        self._is_local = read_kwargs.get("filesystem") is None and "://" not in str(self._path)
+        self._path = path
+        self._is_ours = read_kwargs.get("filesystem") is None
+        is_remote = self._is_ours and isinstance(path, str) and _storage.is_url(path)
         with self._naming_damage(None):
             options = {"page_checksum_verification": True, **read_kwargs}
-            self._file = parquet.ParquetFile(self._path, **options)
+            self._file = parquet.ParquetFile(_storage.open_binary(path) if is_remote else path, **options)
         metadata = self._file.metadata
         self._sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         self._group = self._taken = 0
@@ -127,8 +132,8 @@ class _Rows:
         except pyarrow.ArrowInvalid as error:
             raise self._damage(group, error) from error
         except OSError as error:
-            # pyarrow reports damage and a remote store's failure alike, without an errno.
-            if type(error) is OSError and error.errno is None and self._is_local:
+            # pyarrow reports damage and the failure of a `filesystem` alike, without an errno.
+            if type(error) is OSError and error.errno is None and self._is_ours:
                 raise self._damage(group, error) from error
             raise
 

@@ -1,14 +1,15 @@
 """TFRecord files as streams."""
 
+import io
 import os
 from typing import Any, BinaryIO, TypeVar
 
-from headrace import _native, _states
+from headrace import _native, _states, _storage
 from headrace._built_in import BuiltInIterDataset
 from headrace._errors import DataError
 from headrace._iterator import DatasetIterator
 from headrace._lowering import Demand, Lowering
-from headrace.sources._paths import name_and_location
+from headrace._storage.urls import StorageOptions
 
 T = TypeVar("T")
 
@@ -19,12 +20,12 @@ class TFRecordIterDataset(BuiltInIterDataset[T]):
     It needs no index. Restoring a state inflates a compressed file again up to that place.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: _storage.Path, *, storage_options: StorageOptions = None) -> None:
         super().__init__()
-        self._path = path
+        self._path = _storage.as_path(path, storage_options)
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        return _native.tfrecord_stream(*name_and_location(os.fsdecode(self._path)))
+        return _native.tfrecord_stream(*_storage.name_and_location(self._path))
 
 
 class _TFRecordReader:
@@ -34,7 +35,12 @@ class _TFRecordReader:
     _record: int | None = 0  # Unknown after a seek.
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._reader = open(path, "rb")  # noqa: SIM115
+        name = _storage.as_path(path)
+        self._reader = (
+            io.BufferedReader(_storage.open_binary(name, in_order=True))
+            if _storage.is_url(name)
+            else open(name, "rb")  # noqa: SIM115
+        )
 
     def __next__(self) -> bytes:
         start = self.tell()

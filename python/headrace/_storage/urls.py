@@ -24,6 +24,10 @@ def is_url(path: str) -> bool:
     return _SCHEME.match(path) is not None
 
 
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
 def is_path(entry: object) -> bool:
     return isinstance(entry, str | bytes | os.PathLike) or _is_universal_path(entry)
 

@@ -8,10 +8,32 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace import _native
-from headrace.sources._paths import name_and_location
+from headrace._storage.urls import StorageOptions, as_path, is_url, like, name_and_location
 from headrace.sources._records import RecordDataSource
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+_LITTER = frozenset(("__MACOSX", "@eaDir", "lost+found"))
+
+
+def _list_remote(root: str, endings: list[str]) -> tuple[list[bytes], bytes, bytes]:
+    """The classes, files and versions, in the order and form of a local listing."""
+    from headrace._storage import folders
+
+    classes, images = set(), []
+    for name, version in folders.files_under(root).items():
+        parts = name.split("/")
+        if len(parts) == 1 or parts[0].startswith(".") or parts[0] in _LITTER:
+            continue
+        classes.add(parts[0])
+        is_hidden = any(part.startswith(".") or part in _LITTER for part in parts)
+        if name.lower().endswith(tuple(endings)) and not is_hidden:
+            images.append((parts[0], name.rpartition("/")[0], name, version))
+    images.sort()
+    return (
+        list(map(os.fsencode, sorted(classes))),
+        os.fsencode("".join(f"{name}\0" for _, _, name, _ in images)),
+        "".join(f"{version}\0" for *_, version in images).encode(),
+    )
 
 
 class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
@@ -24,6 +46,7 @@ class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
         root: A folder with one subfolder for each class.
         extensions: The endings of the files to take, in any case.
         allow_empty: Whether a class may have no images. It keeps its label.
+        storage_options: For the fsspec file system, if `root` is a URL.
 
     Attributes:
         classes: The subfolders' names, by label.
@@ -37,14 +60,20 @@ class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
         *,
         extensions: str | Sequence[str] = _EXTENSIONS,
         allow_empty: bool = False,
+        storage_options: StorageOptions = None,
     ) -> None:
-        name = os.path.expanduser(os.fsdecode(root))
+        name = as_path(root, storage_options)
         if not name:
             raise FileNotFoundError("The name of the image folder is empty")
-        self._root = name.rstrip("/") or "/"
+        self._root = like(name, os.path.expanduser(name).rstrip("/") or "/")
         self._located = name_and_location(self._root)
         endings = [extensions] if isinstance(extensions, str) else list(extensions)
-        self._records = _native.list_image_folder(*self._located, list(map(str.lower, endings)))
+        lower = list(map(str.lower, endings))
+        self._records = (
+            _native.restore_image_folder(*self._located, *_list_remote(self._root, lower))
+            if is_url(self._root)
+            else _native.list_image_folder(*self._located, lower)
+        )
         self.classes: list[str] = list(map(os.fsdecode, self._records.classes()))
 
         if not self.classes:
@@ -81,7 +110,8 @@ class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "paths"}
-        return state | {"_records": (self._records.classes(), self._records.files())}
+        folder = self._records
+        return state | {"_records": (folder.classes(), folder.files(), folder.versions())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

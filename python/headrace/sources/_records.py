@@ -28,6 +28,7 @@ class RecordDataSource(Generic[T_co]):
             [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)],
             **options,
         )
+        self._versions = self._records.versions()
         self._shards = [
             (*names, shard.skip, *counts)
             for names, shard, counts in zip(located, shards, self._records.counts(), strict=True)
@@ -72,7 +73,7 @@ class RecordDataSource(Generic[T_co]):
         self._open_on_demand()
 
     def _open_on_demand(self) -> None:
-        self._records = _native.open_records(self._FORMAT, self._shards, **self._options)
+        self._records = _native.open_records(self._FORMAT, self._shards, versions=self._versions, **self._options)
 
     def _read(self, keys: Sequence[SupportsIndex]) -> list[T_co]:
         indices = list(map(operator.index, keys))

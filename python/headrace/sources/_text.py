@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace import _native
+from headrace._storage.urls import StorageOptions
 from headrace.sources._paths import Paths
 from headrace.sources._records import RecordDataSource
 
@@ -17,13 +18,14 @@ class TextLineDataSource(RecordDataSource[str]):
     Args:
         paths: As for `ArrayRecordDataSource`.
         skip_blank_lines: Whether to leave out the lines that hold nothing but spaces and tabs.
+        storage_options: For the fsspec file system of the URLs.
     """
 
     _FORMAT = _native.RecordFormat.TEXT_LINES
     _REPR_NAME = "TextLineDataSource"
 
-    def __init__(self, paths: Paths, *, skip_blank_lines: bool = False) -> None:
-        super().__init__(paths, **({"skip_blank_lines": True} if skip_blank_lines else {}))
+    def __init__(self, paths: Paths, *, skip_blank_lines: bool = False, storage_options: StorageOptions = None) -> None:
+        super().__init__(paths, storage_options, **({"skip_blank_lines": True} if skip_blank_lines else {}))
 
 
 class JsonlDataSource(RecordDataSource[dict[str, Any]]):
@@ -35,13 +37,14 @@ class JsonlDataSource(RecordDataSource[dict[str, Any]]):
     Args:
         paths: As for `ArrayRecordDataSource`.
         columns: The keys to parse, which each line must have. None gives all of a line's keys.
+        storage_options: For the fsspec file system of the URLs.
     """
 
     _FORMAT = _native.RecordFormat.JSON_LINES
     _REPR_NAME = "JsonlDataSource"
 
-    def __init__(self, paths: Paths, columns: Sequence[str] | None = None) -> None:
-        super().__init__(paths, **({} if columns is None else {"columns": _column_names(columns)}))
+    def __init__(self, paths: Paths, columns: Sequence[str] | None = None, *, storage_options: StorageOptions = None) -> None:
+        super().__init__(paths, storage_options, **({} if columns is None else {"columns": _column_names(columns)}))
 
 
 def _column_names(columns: Sequence[str]) -> list[str]:

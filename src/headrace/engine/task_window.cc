@@ -62,7 +62,17 @@ size_t TaskWindow::pool_share() const {
   return limit > 1 && std::ranges::any_of(tasks_, is_waiting) ? limit - 1 : limit;
 }
 
+Position TaskWindow::first_unread() const {
+  Position position = front_;
+  for (const TaskPtr& task : tasks_) {
+    if (task->begin != position || task->phase == Task::Phase::kPreparing) break;
+    position = task->end;
+  }
+  return position;
+}
+
 void TaskWindow::launch() {
+  if (lookahead_ && started_) lookahead_->advance(first_unread());
   const size_t share = pool_share();
   while (started_ && on_pool_ < share) {
     Position begin = front_;
@@ -382,6 +392,7 @@ void TaskWindow::seek(Position position) {
   const Lock lock(mutex_);
   abandoned.swap(tasks_);
   for (const TaskPtr& task : abandoned) task->cancelled = true;
+  if (lookahead_) lookahead_->pause();
   front_ = unit_origin_ = position;
   started_ = had_time_to_spare_ = false;
 }
@@ -390,6 +401,7 @@ void TaskWindow::close() {
   seek(length_);
   const Lock lock(mutex_);
   closed_ = true;
+  if (lookahead_) lookahead_->close();
   crew_needed_.notify_all();
   crew_grown_.notify_all();
 }

@@ -10,6 +10,7 @@
 #include "headrace/engine/budget.h"
 #include "headrace/engine/crew_sizer.h"
 #include "headrace/engine/evaluate.h"
+#include "headrace/engine/lookahead.h"
 #include "headrace/engine/plan_traits.h"
 #include "headrace/plan/drops.h"
 
@@ -86,6 +87,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   size_t depth() const;
   TaskSize next_task_size() const;
   size_t pool_share() const;
+  Position first_unread() const;
   void launch();
   void launch_task(std::deque<TaskPtr>::iterator place, Position begin, Position end,
                    const TaskSize& size);
@@ -109,6 +111,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   const Resources resources_;
   const Mode mode_;
   const PlanTraits traits_;
+  const std::shared_ptr<Lookahead> lookahead_ = Lookahead::of(plan_, length_, resources_.memory);
 
   std::mutex mutex_;
   std::condition_variable front_ready_;

@@ -5,6 +5,7 @@
 #include "headrace/formats/chunk_records.h"
 #include "headrace/formats/protobuf.h"
 #include "headrace/formats/tfrecord_frame.h"
+#include "headrace/io/storage.h"
 
 namespace headrace {
 namespace {
@@ -132,6 +133,12 @@ uint64_t ArrayRecordIndex::records_in(size_t chunk) const {
 }
 
 ArrayRecordIndex read_array_record_index(const File& file, const Limits& limits) {
+  // The footer nearly always lies in the block before the postscript, so one round trip will do.
+  const uint64_t tail = std::min(file.size(), 2 * kBlockSize);
+  const std::array<Extent, 2> ends{{{0, riegeli::kSignatureSize}, {file.size() - tail, tail}}};
+  const Fetches fetches([&] {
+    if (is_remote(file.path())) file.will_read(ends);
+  });
   check_start_and_size(file);
   const uint64_t offset = read_footer_offset(file, limits);
   try {

@@ -37,13 +37,16 @@ void ArrayRecordFile::will_read(RecordNumbers numbers) const {
   file_->will_read(extents_of(numbers));
 }
 
+// Of the chunks that have to be read from the file.
 std::vector<Extent> ArrayRecordFile::extents_of(RecordNumbers numbers) const {
   std::vector<Extent> extents;
   extents.reserve(numbers.size());
   size_t previous = SIZE_MAX;
+  const bool is_grouped = index_.group_size != 1 || !index_.firsts.empty();
   for (const int64_t number : numbers) {
     const size_t chunk = index_.locate(number).chunk;
-    if (std::exchange(previous, chunk) != chunk) extents.push_back(index_.offsets.extent(chunk));
+    if (std::exchange(previous, chunk) != chunk && !(is_grouped && cache_.holds(chunk)))
+      extents.push_back(index_.offsets.extent(chunk));
   }
   return extents;
 }

@@ -35,6 +35,12 @@ class Store {
     return entry;
   }
 
+  bool holds(Key key) {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    return found != entries_.end() && found->second->bytes > 0;
+  }
+
   void charge(Key key, const EntryPtr& entry, size_t bytes) {
     constexpr size_t kBookkeeping = 512;
     const std::lock_guard lock(mutex_);
@@ -71,6 +77,10 @@ class Store {
 ChunkCache::ChunkCache() { per_process<Store>(); }
 
 ChunkCache::~ChunkCache() { per_process<Store>().forget(reinterpret_cast<uintptr_t>(this)); }
+
+bool ChunkCache::holds(size_t chunk) const {
+  return per_process<Store>().holds({reinterpret_cast<uintptr_t>(this), chunk});
+}
 
 ChunkRecordsPtr ChunkCache::get(size_t chunk, FunctionRef<riegeli::ChunkRecords()> decode) const {
   auto& store = per_process<Store>();

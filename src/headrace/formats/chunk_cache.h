@@ -22,6 +22,8 @@ class ChunkCache {
 
   // Threads that want the same chunk at the same time share one call of `decode`.
   ChunkRecordsPtr get(size_t chunk, FunctionRef<riegeli::ChunkRecords()> decode) const;
+
+  bool holds(size_t chunk) const;
 };
 
 }  // namespace headrace

@@ -12,6 +12,7 @@
 #include "headrace/io/cache_folder.h"
 #include "headrace/io/local_file.h"
 #include "headrace/io/output_file.h"
+#include "headrace/io/storage.h"
 
 namespace headrace {
 namespace {
@@ -56,7 +57,7 @@ uint64_t entry_hash(const Trailer& trailer, const Index& index, std::string_view
 
 void write_index(OutputFile& entry, const File& file, const Index& index, bool has_copy) {
   const OffsetTable& table = index.offsets;
-  const std::string& path = file.path().absolute;
+  const std::string_view path = without_options(file.path());
   Trailer trailer{entry.size(), table.low.size(), table.wraps.size(),
                   path.size(),  has_copy,         file.stamp()};
   trailer.hash = entry_hash(trailer, index, path);
@@ -95,13 +96,13 @@ Indexed read_entry(const std::string& entry_path, const FilePtr& file) {
   const Extent notes{trailer.notes_offset(), trailer.path_offset(*entry) - trailer.notes_offset()};
   Index index{std::move(table), read_string(*entry, notes)};
   const std::string path = read_path(*entry, trailer);
-  if (path != file->path().absolute || entry_hash(trailer, index, path) != trailer.hash) {
+  if (path != without_options(file->path()) || entry_hash(trailer, index, path) != trailer.hash) {
     fail_data("the entry is damaged");
   }
   return {trailer.has_copy != 0 ? entry : file, std::move(index)};
 }
 
-// Whether this is an entry of ours for a file that is gone or has changed.
+// Whether this is an entry of ours for a local file that is gone or has changed.
 bool is_orphan(const fs::path& entry_path) {
   bool ours = false;
   try {
@@ -109,7 +110,7 @@ bool is_orphan(const fs::path& entry_path) {
     const Trailer trailer = read_trailer(*entry);
     const std::string path = read_path(*entry, trailer);
     ours = true;
-    return open_local_file(path)->stamp() != trailer.stamp;
+    return !is_url(path) && open_local_file(path)->stamp() != trailer.stamp;
   } catch (const SystemError& error) {
     return ours && error.code() == ENOENT;
   } catch (const DataError&) {
@@ -160,7 +161,7 @@ IndexCache::IndexCache(const IndexedFormat& format)
       usage_(std::make_shared<Usage>(folder_)) {}
 
 std::string IndexCache::entry_path(const File& file) const {
-  return concat(folder_, "/", content_hash(file.path().absolute), kExtension);
+  return concat(folder_, "/", content_hash(without_options(file.path())), kExtension);
 }
 
 Indexed IndexCache::open(const FilePtr& file) const {
@@ -173,8 +174,9 @@ Indexed IndexCache::open(const FilePtr& file) const {
 }
 
 Indexed IndexCache::rebuild(const FilePtr& file) const {
-  if (format_->needs_copy(*file)) return decode(*file);
-  Indexed indexed{file, format_->scan_in_place(*file)};
+  const FilePtr scanned = read_in_order(file);
+  if (format_->needs_copy(*scanned)) return decode(*scanned);
+  Indexed indexed{file, format_->scan_in_place(*scanned)};
   try {
     if (!folder_.empty()) {
       OutputFile entry(entry_path(*file));

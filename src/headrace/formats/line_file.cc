@@ -8,6 +8,7 @@
 #include "headrace/base/checksum.h"
 #include "headrace/base/host.h"
 #include "headrace/formats/text_stream.h"
+#include "headrace/io/storage.h"
 
 // The notes of an index are a checksum for each line of a copy, then the runs of blank lines.
 namespace headrace {
@@ -129,7 +130,8 @@ Index scan_in_place(const File& file) {
   for (uint64_t first = layout.start; first < file.size(); first += kRound) {
     const uint64_t bytes = std::min(kRound, file.size() - first);
     pieces.resize((bytes + kPiece - 1) / kPiece);
-    Workspace().parallel_for(pieces.size(), bytes, [&](size_t begin, size_t end) {
+    const uint64_t shared = is_remote(file.path()) ? 0 : bytes;  // A remote file arrives in order.
+    Workspace().parallel_for(pieces.size(), shared, [&](size_t begin, size_t end) {
       const Buffer buffer(kPiece);
       for (size_t i = begin; i < end; ++i) {
         check_stop();

@@ -9,9 +9,9 @@
 
 namespace headrace {
 
-// Keeps blocks of remote objects in one sparse file, which cannot outgrow its limit since each block
-// has only a few places in it. Every block is checked as it is read, so any number of threads and
-// processes share the file without locks. docs/formats.md gives the layout.
+// Keeps blocks of remote objects in one sparse file, which cannot outgrow its limit since each
+// block has only a few places in it. Every block is checked as it is read, so any number of threads
+// and processes share the file without locks. docs/formats.md gives the layout.
 class BlockCache {
  public:
   static constexpr uint64_t kBlockBytes = uint64_t{64} << 10;

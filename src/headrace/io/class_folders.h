@@ -12,6 +12,9 @@ struct ClassListing {
   std::vector<std::string> classes;
   // Paths from the root, each ended by a null character, class after class.
   std::string files;
+  // For remote files, each one's size, a space and its tag, ended likewise; only the end if
+  // unknown.
+  std::string versions;
 };
 
 // Lists the files whose names end in one of `extensions`, which are in lower case. The order is

@@ -9,7 +9,6 @@
 #include "headrace/base/checksum.h"
 #include "headrace/base/fork.h"
 #include "headrace/io/block_cache.h"
-#include "headrace/io/transfer.h"
 
 namespace headrace {
 namespace {
@@ -26,9 +25,9 @@ Extent extent_of(const TransferPtr& transfer) { return transfer->request().exten
 
 class RemoteFile final : public File {
  public:
-  explicit RemoteFile(FilePath path)
+  RemoteFile(FilePath path, ObjectVersion version)
       : path_(std::move(path)),
-        version_(run_transfer({Transfer::Kind::kDescribe, path_}).version),
+        version_(std::move(version)),
         cache_(version_.tag.empty() ? nullptr : BlockCache::from_environment()),
         key_(BlockCache::key_of(concat(without_options(path_), " ", size_and_tag()))),
         stamp_{version_.size, 0, 0, content_hash(size_and_tag())} {
@@ -245,7 +244,14 @@ class FileInOrder final : public File {
 
 }  // namespace
 
-FilePtr open_remote_file(FilePath path) { return std::make_shared<RemoteFile>(std::move(path)); }
+FilePtr open_remote_file(FilePath path) {
+  ObjectVersion version = run_transfer({Transfer::Kind::kDescribe, path}).version;
+  return open_remote_file(std::move(path), std::move(version));
+}
+
+FilePtr open_remote_file(FilePath path, ObjectVersion version) {
+  return std::make_shared<RemoteFile>(std::move(path), std::move(version));
+}
 
 FilePtr fetch_ahead_of_reads(FilePtr file) {
   return std::make_shared<FileInOrder>(std::move(file));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <system_error>
-#include <thread>
 #include <utility>
 
 #include "headrace/base/host.h"
@@ -117,7 +116,7 @@ Fetches* Fetches::collecting() { return collector; }
 
 size_t Fetches::bytes() const {
   size_t total = 0;
-  for (const TransferPtr& transfer : transfers_) total += transfer->expected_bytes();
+  for (const TransferPtr& transfer : transfers_) total += transfer->request().extent.size;
   return total;
 }
 

@@ -41,6 +41,7 @@ class Fetches {
   // For will_read: where this thread's transfers go. Null outside the constructor.
   static Fetches* collecting();
   void add(TransferPtr transfer) { transfers_.push_back(std::move(transfer)); }
+  void keep(FilePtr file) { files_.push_back(std::move(file)); }
 
   size_t requests() const { return transfers_.size(); }
   size_t bytes() const;
@@ -50,6 +51,7 @@ class Fetches {
 
  private:
   std::vector<TransferPtr> transfers_;
+  std::vector<FilePtr> files_;
 };
 
 }  // namespace headrace

@@ -16,10 +16,6 @@ std::atomic<StoreClient*> installed{nullptr};
 Transfer::Transfer(Request request)
     : request_(std::move(request)), generation_(fork_generation()) {}
 
-size_t Transfer::expected_bytes() const {
-  return is_done_ && reply_.bytes ? reply_.bytes->size() : request_.extent.size;
-}
-
 bool Transfer::is_inherited() const { return generation_ != fork_generation(); }
 
 void Transfer::finish(Reply reply) {
@@ -27,6 +23,12 @@ void Transfer::finish(Reply reply) {
   reply_ = std::move(reply);
   is_done_ = true;
   finished_.notify_all();
+}
+
+void Transfer::fail(std::exception_ptr error) {
+  Reply reply;
+  reply.error = std::move(error);
+  finish(std::move(reply));
 }
 
 void Transfer::wait() {
@@ -49,7 +51,7 @@ void start_transfer(const TransferPtr& transfer) {
     if (client == nullptr) throw SystemError(EPROTONOSUPPORT, transfer->request().path.name);
     client->start(transfer);
   } catch (const std::exception&) {
-    transfer->finish({.error = std::current_exception()});  // Others may be waiting for it.
+    transfer->fail(std::current_exception());  // Others may be waiting for it.
   }
 }
 

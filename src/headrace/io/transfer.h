@@ -21,10 +21,9 @@ struct ObjectVersion {
 class Transfer {
  public:
   enum class Kind {
-    kDescribe,   // Finds the version.
-    kRead,       // `extent` of `version`; fails if the object has another by now.
-    kReadWhole,  // Of any version. `extent.size` is a guess.
-    kUpload,     // Replaces the object with the content of `upload`, all at once.
+    kDescribe,  // Finds the version.
+    kRead,      // `extent` of `version`; fails if the object has another by now.
+    kUpload,    // Replaces the object with the content of `upload`, all at once.
   };
 
   struct Request {
@@ -44,13 +43,13 @@ class Transfer {
   explicit Transfer(Request request);
 
   const Request& request() const { return request_; }
-  size_t expected_bytes() const;
 
   // Whether it was made before a fork, and so may never end in this process.
   bool is_inherited() const;
 
-  // Call it once, on any thread.
+  // Call one of them once, on any thread.
   void finish(Reply reply);
+  void fail(std::exception_ptr error);
 
   // Both answer interruptions; the second throws the reply's error.
   void wait();

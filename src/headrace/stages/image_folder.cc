@@ -9,8 +9,10 @@
 #include <mutex>
 #include <utility>
 
+#include "headrace/base/fork.h"
 #include "headrace/base/host.h"
-#include "headrace/io/descriptor.h"
+#include "headrace/io/remote_file.h"
+#include "headrace/plan/fetches_ahead.h"
 
 namespace headrace {
 namespace {
@@ -18,6 +20,14 @@ namespace {
 // A thread tells slow storage of this many files before it waits for the first.
 constexpr size_t kFilesAtOnce = 8;
 constexpr size_t kTypicalFileBytes = size_t{128} << 10;
+
+void check_size(const Limits& limits, uint64_t size, const std::string& name) {
+  try {
+    limits.record.check(size, "a file");
+  } catch (const DataError& error) {
+    throw error.located(name);
+  }
+}
 
 // Unlike a File it is read once, so it takes no stamp and leaves no descriptor behind.
 class WholeFile {
@@ -31,6 +41,7 @@ class WholeFile {
     size_ = status.st_size;
   }
 
+  const std::string& name() const { return name_; }
   size_t size() const { return size_; }
   void will_read() const { posix_fadvise(file_->number(), 0, 0, POSIX_FADV_WILLNEED); }
 
@@ -51,7 +62,7 @@ class WholeFile {
   size_t size_ = 0;
 };
 
-class ImageFolderSource final : public Source {
+class ImageFolderSource final : public Source, public FetchesAhead {
  public:
   ImageFolderSource(std::shared_ptr<const ImageFolder> folder, std::string name)
       : Source(std::move(name)), folder_(std::move(folder)) {
@@ -65,6 +76,8 @@ class ImageFolderSource final : public Source {
   }
 
   Origin origin(Position position) const override { return folder_->origin(position); }
+  bool is_remote() const override { return folder_->is_remote(); }
+  void will_read(PositionSpan positions) const override { folder_->will_read(positions); }
 
  private:
   const std::shared_ptr<const ImageFolder> folder_;
@@ -85,6 +98,11 @@ ImageFolder::ImageFolder(FilePath root, ClassListing listing)
   }
   class_starts_.push_back(std::ssize(name_offsets_));
   if (!rest.empty()) fail(ErrorKind::kValue, "the list of files does not follow the classes");
+  const std::string& versions = listing_.versions;
+  for (size_t at = 0, end = 0; (end = versions.find('\0', at)) != std::string::npos; at = end + 1)
+    version_offsets_.push_back(at);
+  if (is_remote() && version_offsets_.size() != name_offsets_.size())
+    fail(ErrorKind::kValue, "the list of versions does not follow the files");
 }
 
 std::string ImageFolder::path_of(Position position, const std::string& root) const {
@@ -100,14 +118,65 @@ void ImageFolder::read_together(PositionSpan positions, std::string_view* conten
   std::vector<WholeFile> files;
   for (const Position position : positions) {
     files.emplace_back(FilePath(path_of(position, root_.name), path_of(position, root_.absolute)));
-    try {
-      limits_.record.check(files.back().size(), "a file");
-    } catch (const DataError& error) {
-      throw error.located(path_of(position, root_.name));
-    }
+    check_size(limits_, files.back().size(), files.back().name());
     if (positions.size() > 1) files.back().will_read();
   }
   for (const WholeFile& file : files) *contents++ = file.read(arena);
+}
+
+// The same File for as long as someone holds it, so that its transfer is shared.
+FilePtr ImageFolder::remote_file(Position position) const {
+  const Position record = split_epoch(position, size()).offset;
+  {
+    const std::lock_guard lock(leaf_mutex(this));
+    if (FilePtr known = fetched_[record].lock()) return known;
+  }
+  FilePath path(path_of(record, root_.name), path_of(record, root_.absolute));
+  const std::string version = &listing_.versions[version_offsets_[record]];
+  FilePtr file = version.empty()
+                     ? open_remote_file(std::move(path))
+                     : open_remote_file(std::move(path), {std::stoull(version),
+                                                          version.substr(version.find(' ') + 1)});
+  const std::lock_guard lock(leaf_mutex(this));
+  if (fetched_.size() >= sweep_at_) {
+    std::erase_if(fetched_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at_ = 2 * fetched_.size() + 1;
+  }
+  fetched_[record] = file;
+  return file;
+}
+
+std::vector<FilePtr> ImageFolder::fetch(PositionSpan positions) const {
+  std::vector<FilePtr> files(positions.size());
+  const auto open = [&](size_t i) { files[i] = remote_file(positions[i]); };
+  if (listing_.versions.front() == '\0') {
+    open_each(files.size(), true, open);  // Each one takes a request.
+  } else {
+    for (size_t i = 0; i < files.size(); ++i) open(i);
+  }
+  for (const FilePtr& file : files) {
+    const Extent whole{0, file->size()};
+    file->will_read({&whole, 1});
+  }
+  return files;
+}
+
+void ImageFolder::will_read(PositionSpan positions) const {
+  for (FilePtr& file : fetch(positions)) {
+    if (Fetches* fetches = Fetches::collecting()) fetches->keep(std::move(file));
+  }
+}
+
+void ImageFolder::read_remote(PositionSpan positions, std::string_view* contents,
+                              Arena& arena) const {
+  std::vector<FilePtr> files;
+  const Fetches fetches([&] { files = fetch(positions); });
+  for (const FilePtr& file : files) {
+    check_size(limits_, file->size(), file->name());
+    char* bytes = arena.allocate(file->size());
+    read_into(*file, {0, file->size()}, bytes);
+    *contents++ = {bytes, file->size()};
+  }
 }
 
 ColumnPtr ImageFolder::read(PositionSpan positions, Workspace& workspace) const {
@@ -115,11 +184,14 @@ ColumnPtr ImageFolder::read(PositionSpan positions, Workspace& workspace) const 
   const size_t count = positions.size();
   ArrayBuilder images(DType::kBytes, Form::kScalar, RowShapes(count, {}), workspace);
   std::mutex owners_mutex;
-  workspace.parallel_for(count, count * kTypicalFileBytes, [&](size_t begin, size_t end) {
+  const size_t shared_bytes = is_remote() ? 0 : count * kTypicalFileBytes;
+  const size_t at_once = is_remote() ? count : kFilesAtOnce;
+  workspace.parallel_for(count, shared_bytes, [&](size_t begin, size_t end) {
     Arena arena(workspace);
-    for (size_t first = begin; first < end; first += kFilesAtOnce) {
-      read_together(positions.subspan(first, std::min(kFilesAtOnce, end - first)),
-                    images.row_as<std::string_view>(first), arena);
+    for (size_t first = begin; first < end; first += at_once) {
+      const PositionSpan some = positions.subspan(first, std::min(at_once, end - first));
+      auto* contents = images.row_as<std::string_view>(first);
+      is_remote() ? read_remote(some, contents, arena) : read_together(some, contents, arena);
       check_stop();
     }
     const std::lock_guard lock(owners_mutex);

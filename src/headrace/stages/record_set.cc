@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <mutex>
 #include <numeric>
 
@@ -13,7 +14,7 @@
 #include "headrace/formats/line_file.h"
 #include "headrace/formats/tar_file.h"
 #include "headrace/formats/tfrecord_reader.h"
-#include "headrace/io/local_file.h"
+#include "headrace/io/storage.h"
 
 namespace headrace {
 namespace {
@@ -104,6 +105,11 @@ struct RecordSet::ReadPlan {
   std::vector<int64_t> numbers;  // By request, within its file.
   std::vector<Run> runs;
   size_t bytes = 0;
+
+  void announce() const {
+    for (const Run& run : runs)
+      run.file->will_read(RecordNumbers(numbers).subspan(run.begin, run.end - run.begin));
+  }
 };
 
 RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions text)
@@ -113,16 +119,18 @@ RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions
       files_(shards_.size()),
       opened_(shards_.size()) {
   if (format == RecordFormat::kJsonLines) json_.emplace(std::move(text.columns));
-  const auto count_records = [this](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) {
-      Shard& shard = shards_[i];
-      if (shard.take) continue;
-      check_stop();
-      shard.total = file(i).count();
-      shard.take = std::max<int64_t>(0, *shard.total - shard.skip);
-    }
-  };
-  run_interruptibly([&] { Workspace().parallel_for(shards_.size(), SIZE_MAX, count_records); });
+  std::vector<size_t> uncounted;
+  for (size_t i = 0; i < shards_.size(); ++i) {
+    is_remote_ = is_remote_ || headrace::is_remote(shards_[i].path);
+    if (!shards_[i].take) uncounted.push_back(i);
+  }
+  open_each(uncounted.size(), is_remote_, [&](size_t i) {
+    Shard& shard = shards_[uncounted[i]];
+    const FilePtr stored = open_file(shard.path);
+    shard.total = adopt(uncounted[i], stored).count();
+    shard.take = std::max<int64_t>(0, *shard.total - shard.skip);
+    if (headrace::is_remote(shard.path)) shard.version = stored->stamp().sample_hash;
+  });
   firsts_.push_back(0);
   for (const Shard& shard : shards_) {
     if (shard.skip < 0 || *shard.take < 0 ||
@@ -136,8 +144,14 @@ RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions
 
 const RecordFile& RecordSet::file(size_t shard) const {
   if (const RecordFile* opened = opened_[shard].load(std::memory_order_acquire)) return *opened;
+  return adopt(shard, open_file(shards_[shard].path));
+}
+
+const RecordFile& RecordSet::adopt(size_t shard, FilePtr stored) const {
   const Shard& wanted = shards_[shard];
-  const RecordFilePtr file = open_(open_local_file(wanted.path));
+  if (wanted.version && wanted.version != stored->stamp().sample_hash)
+    throw SystemError(ESTALE, wanted.path.name);
+  const RecordFilePtr file = open_(std::move(stored));
   if (wanted.total && wanted.total != file->count()) {
     throw DataError(
         concat("the file holds ", file->count(), " records, where it held ", *wanted.total),
@@ -147,6 +161,17 @@ const RecordFile& RecordSet::file(size_t shard) const {
   if (!files_[shard]) files_[shard] = file;
   opened_[shard].store(files_[shard].get(), std::memory_order_release);
   return *files_[shard];
+}
+
+// One after another, remote files would take round trips each.
+void RecordSet::open_together(const std::vector<int64_t>& records) const {
+  std::vector<size_t> closed;
+  for (const int64_t record : records) {
+    if (const size_t shard = shard_of(record); opened_[shard] == nullptr) closed.push_back(shard);
+  }
+  std::ranges::sort(closed);
+  closed.erase(std::unique(closed.begin(), closed.end()), closed.end());
+  open_each(closed.size(), true, [&](size_t i) { file(closed[i]); });
 }
 
 size_t RecordSet::shard_of(int64_t record) const {
@@ -163,6 +188,7 @@ RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
   std::vector<int64_t> records(positions.size());
   std::ranges::transform(positions, records.begin(),
                          [this](Position at) { return split_epoch(at, size()).offset; });
+  if (is_remote_) open_together(records);
   ReadPlan plan{ascending_order(records), std::vector<int64_t>(records.size()), {}, 0};
   for (size_t next = 0; next < records.size();) {
     const size_t shard = shard_of(records[plan.slots[next]]);
@@ -181,6 +207,8 @@ RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
   }
   return plan;
 }
+
+void RecordSet::will_read(PositionSpan positions) const { plan_reads(positions).announce(); }
 
 ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
   const HostReleased released;
@@ -208,10 +236,10 @@ ColumnPtr RecordSet::read_stored(PositionSpan positions, Workspace& workspace) c
 
   // One thread's reads wait in turn, so slow storage is first told of them all.
   const int64_t waits_before = count > 1 ? storage_waits() : 0;
-  if (count > 1 && cold_) {
-    for (const Run& run : plan.runs)
-      run.file->will_read(numbers.subspan(run.begin, run.end - run.begin));
-  }
+  const Fetches fetches([&] {
+    if (is_remote_ || (count > 1 && cold_)) plan.announce();
+  });
+  fetches.wait();
 
   ArrayBuilder output(holds_lines(format_) ? DType::kStr : DType::kBytes, Form::kScalar,
                       RowShapes(count, {}), workspace);

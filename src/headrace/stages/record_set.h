@@ -28,6 +28,8 @@ struct Shard {
   std::optional<int64_t> take = std::nullopt;
   // If set, a file with another number of records is refused.
   std::optional<int64_t> total = std::nullopt;
+  // If set, a remote file of another version is refused.
+  std::optional<uint64_t> version = std::nullopt;
 };
 
 // The records of several files, numbered through. Safe for any number of threads.
@@ -38,12 +40,16 @@ class RecordSet {
 
   int64_t size() const { return firsts_.back(); }
 
-  // With `take` filled in, and `total` where it is known.
+  // With `take` filled in, and `total` and `version` where they are known.
   const std::vector<Shard>& shards() const { return shards_; }
 
   // The records as a column of bytes; lines as str, and JSON Lines as dicts. Positions wrap around.
   // The reads are sorted and merged.
   ColumnPtr read(PositionSpan positions, Workspace& workspace) const;
+
+  // As in FetchesAhead.
+  bool is_remote() const { return is_remote_; }
+  void will_read(PositionSpan positions) const;
 
   Origin origin(Position position) const;
 
@@ -53,6 +59,8 @@ class RecordSet {
   struct Run;
   struct ReadPlan;
 
+  const RecordFile& adopt(size_t shard, FilePtr stored) const;
+  void open_together(const std::vector<int64_t>& records) const;
   size_t shard_of(int64_t record) const;
   ReadPlan plan_reads(PositionSpan positions) const;
   ColumnPtr read_stored(PositionSpan positions, Workspace& workspace) const;
@@ -61,6 +69,7 @@ class RecordSet {
   std::optional<JsonLineParser> json_;
   std::function<RecordFilePtr(FilePtr)> open_;
   std::vector<Shard> shards_;
+  bool is_remote_ = false;
   std::vector<int64_t> firsts_;
   mutable std::vector<RecordFilePtr> files_;
   mutable std::vector<std::atomic<const RecordFile*>> opened_;

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "headrace/plan/fetches_ahead.h"
+
 namespace headrace {
 namespace {
 
-class RecordSource final : public Source {
+class RecordSource final : public Source, public FetchesAhead {
  public:
   RecordSource(std::shared_ptr<const RecordSet> records, std::string name)
       : Source(std::move(name)), records_(std::move(records)) {
@@ -19,6 +21,8 @@ class RecordSource final : public Source {
   }
 
   Origin origin(Position position) const override { return records_->origin(position); }
+  bool is_remote() const override { return records_->is_remote(); }
+  void will_read(PositionSpan positions) const override { records_->will_read(positions); }
 
  private:
   const std::shared_ptr<const RecordSet> records_;
