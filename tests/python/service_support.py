@@ -118,6 +118,11 @@ class Command:
     def children(self):
         return psutil.Process(self.process.pid).children()
 
+    def signal_children(self, number):
+        for child in self.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+
     def signal_all(self, number):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)

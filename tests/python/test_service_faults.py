@@ -64,8 +64,7 @@ def kill_a_worker(cluster, worker):
 
 
 def kill_its_processes(cluster, worker):
-    for child in worker.children():
-        child.kill()
+    worker.signal_children(signal.SIGKILL)
 
 
 def freeze_a_worker(cluster, worker):
@@ -74,8 +73,7 @@ def freeze_a_worker(cluster, worker):
 
 
 def freeze_its_processes(cluster, worker):
-    for child in worker.children():
-        child.suspend()
+    worker.signal_children(signal.SIGSTOP)
 
 
 def freeze_for_a_while(cluster, worker):

@@ -167,6 +167,11 @@ OTHER_STREAMS = [
     lambda: experimental.WindowShuffleIterDataset(numbers(20), window_size=6, seed=1),
     lambda: experimental.ZipIterDataset([File(2), numbers(6).to_iter_dataset()]),
     lambda: numbers(9).to_iter_dataset().flat_map(range).batch(4),
+    lambda: experimental.FirstFitPackIterDataset(
+        numbers(30).map(lambda x: {"a": np.full(1 + x % 5, x)}),
+        length_struct={"a": 8},
+        num_packing_bins=3,
+    ),
     lambda: numbers(30).map(np.int32).to_iter_dataset().batch(4).map(ops.Cast(None, "float32")),
     lambda: experimental.multithread_prefetch(
         numbers(20).to_iter_dataset().random_map(pipelines.draw, seed=1), 3, 1

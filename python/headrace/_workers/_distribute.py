@@ -141,6 +141,7 @@ class _Wrapped(BuiltInIterDataset[T]):
             return lowering.adopt(self._wrap(iter(self._parent)), "shard", demand)
 
 
+_READ_IN_ORDER = ("headrace._buckets", "headrace._packing", "headrace._streams")
 _HAVE_WORKERS = (ProcessLanesIterDataset, _Distributed)
 _DIVISIBLE = (*_HAVE_WORKERS, PrefetchIterDataset, _streams.InterleaveIterDataset, MapDataset)
 
@@ -186,7 +187,7 @@ def _follows_to_iter_dataset(dataset: Any) -> bool:
 def _has_parts_to_spread(dataset: Any) -> bool:
     if not all(isinstance(parent, IterDataset) for parent in dataset._parents):
         # Any other dataset may need random access to its parent.
-        return type(dataset).__module__ == _streams.__name__
+        return type(dataset).__module__ in _READ_IN_ORDER
     return any(isinstance(node, _DIVISIBLE) or len(node._parents) > 1 for node in ancestry(dataset))
 
 
