@@ -245,7 +245,7 @@ def test_bad_images_are_named(operator, element, error, message):
         (lambda: ops.Rotate("x", 5, "lanczos"), ValueError, "interpolation"),
         (lambda: ops.Rotate("x", 5, fill=256), ValueError, "fill"),
         (lambda: ops.Rotate(None, 5, masks="m"), ValueError, "masks"),
-        (lambda: ops.Rotate("x", 5, masks="x"), ValueError, "both"),
+        (lambda: ops.Rotate("x", 5, masks="x"), ValueError, "a mask cannot"),
         (lambda: ops.Affine("x", scale=0), ValueError, "scale"),
         (lambda: ops.RandomAffine("x", 5, translate=(8, 8)), ValueError, "translate"),
         (lambda: ops.RandomAffine("x", 5, shear=(1, 2, 3)), ValueError, "2 or 4"),

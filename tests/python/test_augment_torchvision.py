@@ -1,4 +1,4 @@
-"""The augmentations against torchvision, where it is installed."""
+"""Geometry and the augmentations against torchvision, where it is installed."""
 
 import inspect
 
@@ -45,6 +45,39 @@ def test_affine_has_the_same_conventions(interpolation):
     expected = np.asarray(F.affine(Image.fromarray(image), *arguments))
 
     assert_within(ops.Affine(None, *arguments)(image), expected, interpolation != "NEAREST")
+
+
+@pytest.mark.parametrize(("interpolation", "most"), [("NEAREST", 0), ("BILINEAR", 2)])
+def test_resize_and_center_crop_give_the_same_images(interpolation, most):
+    mode, draws = v2.InterpolationMode[interpolation], np.random.default_rng(0)
+
+    for height, width, side, crop in draws.integers(12, 90, (150, 4)).tolist():
+        image = noise(height, width, 3)
+        options = {"interpolation": mode, "max_size": side + 9 if crop % 2 else None}
+        ours = ops.CenterCrop(None, crop)(ops.Resize(None, side, **options)(image))
+        theirs = F.center_crop(F.resize(Image.fromarray(image), side, **options), crop)
+
+        assert_within(ours, np.asarray(theirs), most)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("RandomCrop", {"size": (5, 4), "padding": (1, 2), "padding_mode": "reflect"}),
+        ("RandomCrop", {"size": (9, 4), "padding": (1, 0, 0, 1), "pad_if_needed": True, "fill": 7}),
+        ("RandomResizedCrop", {"size": 6, "scale": (0.5, 0.5), "interpolation": 0}),
+        ("RandomResizedCrop", {"size": 6, "ratio": (2, 3), "scale": (1, 1), "interpolation": 0}),
+    ],
+)
+def test_random_crops_have_the_same_outcomes(name, options):
+    image = noise(5, 6, 3)
+    transform = getattr(v2, name)(**options)
+    if "interpolation" in options:
+        options = options | {"interpolation": "nearest"}
+    ours = samples(getattr(ops, name)(None, **options), image, 1500)
+    theirs = [transform(Image.fromarray(image)) for _ in range(1500)]
+
+    assert {result.tobytes() for result in ours} == {result.tobytes() for result in theirs}
 
 
 @pytest.mark.parametrize("factor", [-0.5, -0.13, 0.002, 0.3])

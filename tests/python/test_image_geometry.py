@@ -257,13 +257,46 @@ def test_elements_and_states_are_those_of_grain_with_the_same_operators(slots, i
     assert_same(elements, untouched)
 
 
+def test_an_image_too_small_to_crop_still_counts_for_the_flip_before():
+    images = [picture(4 if i == 1 else 20, 20, seed=i) for i in range(9)]
+    stream = headrace.MapDataset.source(images).seed(0).to_iter_dataset()
+    operators = [ops.RandomFlip(None), ops.RandomCrop(None, 8)]
+    assert_same(*(list(applied(stream, operators, plain).skip_errors()) for plain in (False, True)))
+
+
+def test_geometry_after_channels_first_is_refused():
+    ds = headrace.MapDataset.source([picture(20, 30)]).seed(0)
+    planar = ds.map(ops.Normalize(None, MEAN, STD, layout="CHW"))
+    for operator in (ops.RandomFlip(None), ops.Resize(None, 8), ops.CenterCrop(None, 2)):
+        for images in (planar, planar.batch(1)):
+            with pytest.raises(ValueError, match=r"3, 20, 30\) has its channels first"):
+                applied(images, [operator])[0]
+    for spectra in (picture(3, 3, 40), picture(9, 9, 40)):
+        assert_same(ops.RandomFlip(None, 1)(spectra, rng()), spectra[:, ::-1])
+
+
+def test_a_fill_that_the_type_cannot_hold_is_refused():
+    element = {"image": picture(4, 4), "mask": np.zeros((4, 4), np.uint8)}
+    with pytest.raises(ValueError, match=r"`mask_fill` is -1.* uint8"):
+        ops.CenterCrop("image", 6, masks="mask", mask_fill=-1)(element)
+    with pytest.raises(ValueError, match=r"`fill` is 0\.5.* uint8"):
+        ops.CenterCrop("image", 6, fill=0.5)(element)
+
+
+def test_a_resize_is_refused_if_its_first_half_is_too_large():
+    with pytest.raises(headrace.DataError, match=r"1000 x 1000000 .* HEADRACE_MAX_IMAGE_BYTES"):
+        ops.Resize(None, (8, 1000))(np.zeros((10**6, 1), np.uint8))
+
+
 def test_lanes_of_a_stream_draw_as_functions_in_processes_do():
     def build(as_functions):
         ds = headrace.MapDataset.source(elements_of(9)).seed(1).to_iter_dataset()
         return applied(ds, RECIPE, as_functions).mp_prefetch(headrace.MultiprocessingOptions(2))
 
     assert "DecodeImage+RandomResizedCrop+RandomFlip+Normalize" in build(False).explain()
-    assert_same(*([each["image"] for each in build(as_functions)] for as_functions in (False, True)))
+    assert_same(
+        *([each["image"] for each in build(as_functions)] for as_functions in (False, True))
+    )
 
 
 def test_a_loader_hands_random_operators_its_generators():
@@ -314,7 +347,7 @@ def test_two_views_of_one_file():
         (lambda: ops.Resize("x", 0), ValueError, "size must lie between"),
         (lambda: ops.Resize("x", 2.5), TypeError, "integer"),
         (lambda: ops.Resize("x", (1, 2, 3)), ValueError, "a height and a width"),
-        (lambda: ops.Resize("x", 4, interpolation="area"), ValueError, "'bicubic', not 'area'"),
+        (lambda: ops.Resize("x", 4, interpolation="area"), ValueError, "'bicubic'.*not 'area'"),
         (lambda: ops.Resize("x", 4, masks="x"), ValueError, "a mask cannot"),
         (lambda: ops.Resize(None, 4, masks="y"), ValueError, "masks are keys"),
         (lambda: ops.RandomCrop("x", 4, (1, 2, 3)), ValueError, "one, two or four"),

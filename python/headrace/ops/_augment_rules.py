@@ -65,6 +65,14 @@ def around(
     return interval(name, value, low, high)
 
 
+def interpolation_name(value: Any) -> str:
+    # Pillow's and torchvision's enumerations have these names too.
+    name = str(getattr(value, "name", value)).lower()
+    if name not in _INTERPOLATIONS:
+        raise ValueError(f"`interpolation` must be one of {_INTERPOLATIONS}, not {value!r}")
+    return name
+
+
 def fill_values(name: str, values: Any) -> float | tuple[float, ...]:
     """One value for all channels, or one for each. Those for floats need not be finite."""
     if isinstance(values, numbers.Real | np.bool_):
@@ -136,15 +144,9 @@ class Geometric(Augmentation, WithMasks):
     def _normalize(self) -> None:
         super()._normalize()
         given = vars(self)
-        # Pillow's and torchvision's enumerations have these names too.
-        interpolation = str(getattr(given["interpolation"], "name", given["interpolation"])).lower()
-        if interpolation not in _INTERPOLATIONS:
-            raise ValueError(
-                f"`interpolation` must be one of {_INTERPOLATIONS}, not {given['interpolation']!r}"
-            )
         freeze(
             self,
-            interpolation=interpolation,
+            interpolation=interpolation_name(given["interpolation"]),
             fill=fill_values("fill", 0 if given["fill"] is None else given["fill"]),
             mask_fill=fill_values("mask_fill", self.mask_fill),
         )

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from headrace.ops._augment_rules import interpolation_name
 from headrace.ops._operator import (
     FieldOperator,
     Operator,
@@ -77,6 +78,8 @@ class _Sized(WithMasks):
         super()._normalize()
         numbers = ("size", "scale", "ratio", "padding", "fill")
         freeze(self, **{name: _frozen(vars(self)[name]) for name in numbers if name in vars(self)})
+        if "interpolation" in vars(self):
+            freeze(self, interpolation=interpolation_name(vars(self)["interpolation"]))
 
     def _common_arguments(self) -> dict[str, Any]:
         return super()._common_arguments() | {"size": _integers(self.size)}

@@ -13,12 +13,6 @@
 namespace headrace::ops::augment {
 namespace {
 
-size_t index_of(const Json& name, std::initializer_list<std::string_view> names) {
-  const auto* found = std::ranges::find(names, name.as_string());
-  if (found == names.end()) fail(ErrorKind::kValue, "unknown name ", quote(name.as_string()));
-  return found - names.begin();
-}
-
 // A number, {"between": [low, high]} or {"among": [...]}.
 class Parameter {
  public:
@@ -26,7 +20,7 @@ class Parameter {
     constexpr double kLargest = 1e6;  // Times a pixel's value, it still fits in an int.
     const bool is_drawn = std::holds_alternative<Json::Dict>(description.value());
     is_range_ = is_drawn && description.find("between") != nullptr;
-    numbers_ = is_drawn ? parse_numbers(description.at(is_range_ ? "between" : "among"))
+    numbers_ = is_drawn ? parse_numbers(description, is_range_ ? "between" : "among")
                         : std::vector{description.as_number()};
     for (const double number : numbers_) {
       if (!(std::abs(number) <= kLargest))
@@ -57,21 +51,22 @@ enum class ShiftUnit : uint8_t { kPixels, kRoundedShare, kTruncatedShare };
 //   affine: the six numbers of a Motion, with optional "center", "expand" and "unit".
 struct Rule {
   explicit Rule(const Json& description)
-      : kind(static_cast<Kind>(index_of(description.at("kind"), {"identity", "color", "sharpness",
-                                                                 "blur", "gray", "affine"}))) {
+      : kind(static_cast<Kind>(parse_choice(
+            description, "kind", {"identity", "color", "sharpness", "blur", "gray", "affine"}))) {
     for (const Json& value : description.at("values").as_list()) values.emplace_back(value);
     if (values.size() > kMostValues) fail(ErrorKind::kValue, "a rule has too many values");
     if (kind == Kind::kColor) {
-      change = static_cast<ColorChange>(index_of(
-          description.at("change"),
+      change = static_cast<ColorChange>(parse_choice(
+          description, "change",
           {"brightness", "contrast", "saturation", "hue", "posterize", "solarize", "autocontrast",
            "equalize", "to HSV", "from HSV", "to Lab", "from Lab", "to YCbCr", "from YCbCr"}));
     }
     if (const Json* point = description.find("center"); point != nullptr && !point->is_null())
       center = {point->as_list().at(0).as_number(), point->as_list().at(1).as_number()};
     if (const Json* flag = description.find("expand")) expands = flag->as_bool();
-    if (const Json* name = description.find("unit"))
-      unit = static_cast<ShiftUnit>(index_of(*name, {"pixels", "rounded", "truncated"}));
+    if (description.find("unit") != nullptr)
+      unit = static_cast<ShiftUnit>(
+          parse_choice(description, "unit", {"pixels", "rounded", "truncated"}));
   }
 
   static constexpr size_t kMostValues = 6;
@@ -167,12 +162,13 @@ class Augment final : public RandomStage {
         seeding_(arguments),
         is_random_(arguments.at("random").as_bool()),
         probability_(arguments.at("p").as_number()),
-        order_(static_cast<Order>(index_of(arguments.at("order"), {"given", "shuffled", "drawn"}))),
+        order_(
+            static_cast<Order>(parse_choice(arguments, "order", {"given", "shuffled", "drawn"}))),
         count_(arguments.at("count").as_int()),
-        taps_(size_t{1} << index_of(arguments.at("interpolation"),
-                                    {"nearest", "bilinear", "bicubic"})),
-        fill_(parse_numbers(arguments.at("fill"))),
-        mask_fill_(parse_numbers(arguments.at("mask_fill"))) {
+        taps_(size_t{1} << parse_choice(arguments, "interpolation",
+                                        {"nearest", "bilinear", "bicubic"})),
+        fill_(parse_numbers(arguments, "fill")),
+        mask_fill_(parse_numbers(arguments, "mask_fill")) {
     for (const Json& rule : arguments.at("rules").as_list()) rules_.emplace_back(rule);
     if (order_ == Order::kDrawn && rules_.empty()) fail(ErrorKind::kValue, "no rules to draw from");
     make_pixel(fill_, fill_.size(), DType::kUInt8, "fill");

@@ -125,7 +125,7 @@ class Branch : public RandomStage {
 class RandomChoice final : public Branch {
  public:
   explicit RandomChoice(const Json& arguments)
-      : Branch(arguments), bounds_(parse_numbers(arguments.at("weights"))) {
+      : Branch(arguments), bounds_(parse_numbers(arguments, "weights")) {
     expect_one_for_each_chain(bounds_.size());
     std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
     for (double& bound : bounds_) bound /= bounds_.back();

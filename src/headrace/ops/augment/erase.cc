@@ -72,10 +72,10 @@ class RandomErasing final : public RandomStage {
         fields_(arguments),
         seeding_(arguments),
         probability_(arguments.at("p").as_number()),
-        scale_(parse_numbers(arguments.at("scale"))),
-        ratio_(parse_numbers(arguments.at("ratio"))),
+        scale_(parse_numbers(arguments, "scale")),
+        ratio_(parse_numbers(arguments, "ratio")),
         is_noisy_(arguments.at("value").is_null()),
-        value_(is_noisy_ ? std::vector{0.0} : parse_numbers(arguments.at("value"))),
+        value_(is_noisy_ ? std::vector{0.0} : parse_numbers(arguments, "value")),
         channels_first_(parse_layout(arguments)) {}
 
   Block apply(const ColumnPtr& input, PositionSpan positions, Workspace& workspace) const override {

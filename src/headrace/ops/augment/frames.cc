@@ -4,8 +4,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "headrace/data/convert.h"
-
 namespace headrace::ops::augment {
 
 Frames image_frames(ShapeView shape, bool channels_first) {
@@ -48,11 +46,7 @@ Frames mask_frames(ShapeView shape, const Frames& image) {
 Fields mask_fields(const Json& arguments, const Fields& images) {
   const Json* keys = arguments.find("masks");
   Fields masks(Json::Dict{{"field", keys != nullptr ? *keys : Json()}});
-  for (const std::string& key : masks.from) {
-    if (images.from.empty()) fail(ErrorKind::kValue, "`masks` needs the image to be a field too");
-    if (std::ranges::count(images.from, key) + std::ranges::count(images.to, key) > 0)
-      fail(ErrorKind::kValue, quote(key), " cannot be both an image and a mask");
-  }
+  check_masks(masks.from, images);
   return masks;
 }
 
@@ -60,36 +54,6 @@ Fields one_field(const std::string& key) { return Fields(Json::Dict{{"field", Js
 
 const ArrayColumn& first_field(const Fields& fields, const Column& input) {
   return expect_array(fields.from.empty() ? input : *expect_dict(input).at(fields.from[0]));
-}
-
-std::vector<double> parse_numbers(const Json& list) {
-  std::vector<double> numbers;
-  for (const Json& number : list.as_list()) numbers.push_back(number.as_number());
-  if (numbers.empty()) fail(ErrorKind::kValue, "expected at least one number");
-  return numbers;
-}
-
-std::string make_pixel(const std::vector<double>& values, size_t channels, DType dtype,
-                       std::string_view name) {
-  if (values.size() != 1 && values.size() != channels) {
-    fail(ErrorKind::kValue, "`", name, "` has ", values.size(),
-         " values, but the number of channels is ", channels);
-  }
-  const Converter narrow = converter(DType::kFloat64, dtype);
-  const Converter widen = converter(dtype, DType::kFloat64);
-  std::string pixel(channels * item_size(dtype), '\0');
-  for (size_t channel = 0; channel < channels; ++channel) {
-    const double value = values[channel % values.size()];
-    char* item = &pixel[channel * item_size(dtype)];
-    narrow(reinterpret_cast<const char*>(&value), item, 1);
-    double back = 0;
-    widen(item, reinterpret_cast<char*>(&back), 1);
-    if (!is_float(dtype) && back != value) {
-      fail(ErrorKind::kValue, "`", name, "` is ", Json(value).describe(),
-           ", which does not fit in ", dtype_name(dtype));
-    }
-  }
-  return pixel;
 }
 
 void fill_pixels(char* to, size_t count, std::string_view pixel) {
@@ -120,13 +84,6 @@ void for_each_run(const Box& box, const Extent& extent, bool channels_first,
       work(((plane * extent.height + y) * extent.width + box.left) * pixel, box.width * pixel,
            plane);
   }
-}
-
-bool parse_layout(const Json& arguments) {
-  const std::string& layout = arguments.at("layout").as_string();
-  if (layout != "HWC" && layout != "CHW")
-    fail(ErrorKind::kValue, "`layout` must be 'HWC' or 'CHW', not ", quote(layout));
-  return layout == "CHW";
 }
 
 const ArrayColumn& expect_pixels(const Column& column) {

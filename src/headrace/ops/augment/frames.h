@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/ops/field_operator.h"
+#include "headrace/ops/image/arguments.h"
 
 // How the augmentations see an array: as frames of pixels.
 namespace headrace::ops::augment {
@@ -45,13 +45,6 @@ Fields one_field(const std::string& key);
 // The values of the first of `fields`.
 const ArrayColumn& first_field(const Fields& fields, const Column& input);
 
-std::vector<double> parse_numbers(const Json& list);
-
-// The bytes of a pixel with one value for all channels, or one for each. An integer type must hold
-// them exactly. `name` is the argument's.
-std::string make_pixel(const std::vector<double>& values, size_t channels, DType dtype,
-                       std::string_view name);
-
 void fill_pixels(char* to, size_t count, std::string_view pixel);
 
 // Calls `work(row, frame)` for each of the `counts[row]` frames of each row, in parallel.
@@ -61,9 +54,6 @@ void for_each_frame(const std::vector<size_t>& counts, size_t bytes, Workspace& 
 // Calls `work(offset, items, channel)` for each run of a frame's items that lies in the box.
 void for_each_run(const Box& box, const Extent& extent, bool channels_first,
                   FunctionRef<void(size_t, size_t, size_t)> work);
-
-// Whether "layout" is CHW.
-bool parse_layout(const Json& arguments);
 
 // An array of uint8 or floats.
 const ArrayColumn& expect_pixels(const Column& column);

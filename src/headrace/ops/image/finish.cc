@@ -6,17 +6,12 @@
 #include <numeric>
 
 #include "headrace/data/convert.h"
+#include "headrace/ops/image/arguments.h"
 
 namespace headrace::image {
 namespace {
 
 constexpr size_t kByteValues = 256;
-
-std::vector<double> parse_numbers(const Json& list) {
-  std::vector<double> numbers;
-  for (const Json& number : list.as_list()) numbers.push_back(number.as_number());
-  return numbers;
-}
 
 // A row's pixels in the order in which they are written.
 struct Walk {
@@ -70,14 +65,11 @@ void look_up_channels(Walk from, const Normalization& normalization, uint8_t* to
 }  // namespace
 
 Normalization::Normalization(const Json& arguments)
-    : means_(parse_numbers(arguments.at("mean"))),
-      deviations_(parse_numbers(arguments.at("std"))),
+    : means_(ops::parse_numbers(arguments, "mean")),
+      deviations_(ops::parse_numbers(arguments, "std")),
       scale_(arguments.at("scale").as_number()),
       dtype_(parse_dtype(arguments.at("dtype").as_string())),
-      is_planar_(arguments.at("layout").as_string() == "CHW") {
-  if (const std::string& layout = arguments.at("layout").as_string();
-      !is_planar_ && layout != "HWC")
-    fail(ErrorKind::kValue, "layout must be 'HWC' or 'CHW', not ", quote(layout));
+      is_planar_(ops::parse_layout(arguments)) {
   if (dtype_ != DType::kUInt8 && (!is_float(dtype_) || dtype_ == DType::kFloat64)) {
     fail(ErrorKind::kType, "dtype must be float32, float16, bfloat16 or uint8, not ",
          dtype_name(dtype_));
@@ -85,7 +77,7 @@ Normalization::Normalization(const Json& arguments)
   const size_t channels = std::max(means_.size(), deviations_.size());
   for (std::vector<double>* values : {&means_, &deviations_}) {
     if (values->size() == 1) values->assign(channels, double{values->front()});
-    if (values->empty() || values->size() != channels)
+    if (values->size() != channels)
       fail(ErrorKind::kValue, "mean and std must each have one value, or one for each channel");
   }
   const auto is_finite = [](double value) { return std::isfinite(value); };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "headrace/base/host.h"
+#include "headrace/ops/image/arguments.h"
 #include "headrace/ops/registry.h"
 
 namespace headrace::image {
@@ -46,6 +47,17 @@ void describe_array(const ArrayColumn& array, size_t row, size_t frame_axes, Job
   job.type = {array.dtype, job.has_channel_axis ? static_cast<size_t>(shape.back()) : 1};
   if (job.size.height == 0 || job.size.width == 0 || job.type.channels == 0)
     fail(ErrorKind::kValue, "an image of shape ", describe_shape(shape), " has no pixels");
+}
+
+// Taken for HWC, such an image would be flipped and cropped along the wrong axes without a sign.
+void refuse_channels_first(const Job& job, ShapeView shape) {
+  constexpr int64_t kLeastSide = 8;
+  const int64_t planes = job.size.height;
+  if ((planes == 1 || planes == 3 || planes == 4) && job.size.width >= kLeastSide &&
+      job.type.channels >= kLeastSide) {
+    fail(ErrorKind::kValue, "the shape ", describe_shape(shape),
+         " has its channels first; crop, resize and flip before layout='CHW'");
+  }
 }
 
 // A file is bytes, or a vector of uint8.
@@ -115,22 +127,13 @@ ColumnPtr carry_out(const Jobs& jobs, const Normalization* normalization, Worksp
   return output.finish();
 }
 
-bool is_masked(const ops::Fields& fields, const std::vector<std::string>& masks) {
-  return std::ranges::find_first_of(masks, fields.from) != masks.end() ||
-         std::ranges::find_first_of(masks, fields.to) != masks.end();
-}
-
 class ImageChain final : public RandomStage {
  public:
   ImageChain(ops::Fields fields, Recipe recipe)
       : RandomStage(fields.label(recipe.name)),
         fields_(std::move(fields)),
         recipe_(std::move(recipe)) {
-    const std::vector<std::string>& masks = recipe_.masks;
-    if (!masks.empty() && fields_.from.empty())
-      fail(ErrorKind::kValue, "masks are keys of a dict, so `field` must be one too");
-    if (is_masked(fields_, masks) || std::set(masks.begin(), masks.end()).size() < masks.size())
-      fail(ErrorKind::kValue, "a mask cannot be named twice, nor as `field` or `to`");
+    check_masks(recipe_.masks, fields_);
   }
 
   Block apply(const ColumnPtr& input, PositionSpan positions, Workspace& workspace) const override {
@@ -162,6 +165,11 @@ class ImageChain final : public RandomStage {
         is_masked(fields_, rest.masks)) {
       return nullptr;
     }
+    // On a stream, an element that fails still counts for the random steps that it has passed.
+    const auto may_fail = [](const Recipe::Step& step) {
+      return step.move->refuses_small_images();
+    };
+    if (random_steps() > 0 && std::ranges::any_of(rest.steps, may_fail)) return nullptr;
     Recipe whole = recipe_;
     whole.name += "+" + rest.name;
     if (!rest.steps.empty()) whole.masks = rest.masks;
@@ -193,6 +201,7 @@ class ImageChain final : public RandomStage {
         job.type = {DType::kUInt8, channels_of(recipe_.decoding->mode)};
       } else {
         describe_array(array, row, std::max<size_t>(array.shapes.rank(), 3) - 3, job);
+        if (!recipe_.steps.empty()) refuse_channels_first(job, array.shapes[row]);
       }
       plan_route(job, positions, row, false);
     }
@@ -219,6 +228,9 @@ class ImageChain final : public RandomStage {
       Draws draws = move->is_random() ? seeding.at(positions[row]) : Draws(0);
       move->plan(route, draws, is_mask);
       limit_.check(route.size());
+      // Between its two halves, a resize holds an image of the old height and the new width.
+      if (const Pass& pass = route.passes().back(); pass.filter != Filter::kNearest)
+        limit_.check({pass.window.size.height, pass.scaled.width});
     }
   }
 

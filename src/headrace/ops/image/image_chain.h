@@ -17,6 +17,7 @@ class Move {
   // An image and its masks get the same draws, and must take the same way.
   virtual void plan(Route& route, Draws& draws, bool is_mask) const = 0;
   virtual bool is_random() const { return false; }
+  virtual bool refuses_small_images() const { return false; }
 };
 
 // A run of image operators, in the only order that is fused. A single operator is a run of one, so

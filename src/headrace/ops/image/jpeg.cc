@@ -48,7 +48,7 @@ class JpegReader {
     jpeg_start_decompress(&info_);
     const int64_t first_column = restrict_columns(window);
     if (expects_regular && HuffmanScan::can_decode(info_)) {
-      scan_.emplace(info_, window.top);
+      scan_.emplace(info_, window.top, first_column);
       info_.entropy->decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
         reader_of(info).scan_->decode_unit(blocks);
         return TRUE;
@@ -155,7 +155,10 @@ class JpegReader {
 
   // Returns the first column that will be decoded.
   int64_t restrict_columns(const Rect& window) {
-    if (smooths_blocks()) return 0;
+    // Before version 3, libjpeg upsamples only a part of a scaled crop if a sampling factor is 4.
+    const bool crops_wrongly =
+        info_.scale_denom > 1 && std::max(info_.max_h_samp_factor, info_.max_v_samp_factor) == 4;
+    if (smooths_blocks() || crops_wrongly) return 0;
     // Upsampling takes the crop's edge for the image's, and changes its method for very few
     // samples. A margin keeps both away from the window.
     const int64_t margin = info_.max_h_samp_factor > 1 ? 3 * info_.max_h_samp_factor : 0;

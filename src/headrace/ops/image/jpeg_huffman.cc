@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-// After jpeglib.h.
-#include <jpegint.h>
-
 namespace headrace::image {
 namespace {
 
@@ -185,7 +182,8 @@ bool HuffmanScan::can_decode(jpeg_decompress_struct& info) {
          info.Se == kLastCoefficient;
 }
 
-HuffmanScan::HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row)
+HuffmanScan::HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row,
+                         int64_t first_column)
     : info_(info),
       rest_(info.src->next_input_byte, info.src->bytes_in_buffer),
       plain_(kStretchBytes + kUnitBytes) {
@@ -198,6 +196,11 @@ HuffmanScan::HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row)
     const bool needs_ac = component.MCU_sample_width > component.MCU_width;
     kinds_.push_back({dc.get(), ac.get(), info.MCU_membership[block], needs_ac});
   }
+  // libjpeg's own record of these lies where the layout differs between its versions.
+  const int64_t unit_width =
+      DCTSIZE / info.scale_denom * int64_t{info.num_components > 1 ? info.max_h_samp_factor : 1};
+  first_column_ = first_column / unit_width;
+  last_column_ = (first_column + info.output_width - 1) / unit_width;
   if (info.restart_interval > 0) {
     // Intervals stand alone, so those above the window need no decoding. Upsampling looks back.
     const int64_t unit_rows = first_row * info.MCU_rows_in_scan / info.output_height - 3;
@@ -213,8 +216,7 @@ HuffmanScan::HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row)
 HuffmanScan::~HuffmanScan() = default;
 
 void HuffmanScan::decode_unit(JBLOCKROW* blocks) {
-  if (column_ < info_.master->first_iMCU_col || column_ > info_.master->last_iMCU_col)
-    blocks = nullptr;
+  if (column_ < first_column_ || column_ > last_column_) blocks = nullptr;
   if (++column_ == info_.MCUs_per_row) column_ = 0;
   if (units_jumped_ > 0) {
     --units_jumped_;

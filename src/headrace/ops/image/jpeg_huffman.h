@@ -24,8 +24,8 @@ class HuffmanScan {
   // Whether `info`, which has been started, is of one sequential scan.
   static bool can_decode(jpeg_decompress_struct& info);
 
-  // `info` has been cropped. No pixel above `first_row` is wanted.
-  HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row);
+  // `info` has been cropped, from `first_column` on. No pixel above `first_row` is wanted.
+  HuffmanScan(const jpeg_decompress_struct& info, int64_t first_row, int64_t first_column);
   ~HuffmanScan();
 
   // As libjpeg's decode_mcu: `blocks` are zeroed, or null if they are not wanted.
@@ -65,7 +65,9 @@ class HuffmanScan {
   Bits bits_;
 
   std::array<unsigned, MAX_COMPS_IN_SCAN> last_dc_{};
-  unsigned column_ = 0;
+  int64_t column_ = 0;  // These three count units.
+  int64_t first_column_;
+  int64_t last_column_;
   unsigned restarts_ = 0;
   int64_t units_to_restart_ = 0;
   int64_t units_jumped_ = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "headrace/ops/image/arguments.h"
 #include "headrace/ops/image/image_chain.h"
 #include "headrace/ops/registry.h"
 
@@ -25,22 +26,11 @@ Size parse_size(const Json& arguments) {
   return {parse_length(sides.front(), 1, "size"), parse_length(sides.back(), 1, "size")};
 }
 
-template <class Enum>
-Enum parse_choice(const Json& arguments, const char* key,
-                  std::initializer_list<std::string_view> names) {
-  const std::string& name = arguments.at(key).as_string();
-  if (const auto* found = std::ranges::find(names, name); found != names.end())
-    return static_cast<Enum>(found - names.begin());
-  std::string all;
-  for (const std::string_view each : names) all += concat(all.empty() ? "" : ", ", quote(each));
-  fail(ErrorKind::kValue, key, " must be one of ", all, ", not ", quote(name));
-}
-
 class Interpolation {
  public:
   explicit Interpolation(const Json& arguments)
-      : filter_(
-            parse_choice<Filter>(arguments, "interpolation", {"nearest", "bilinear", "bicubic"})) {}
+      : filter_(static_cast<Filter>(
+            ops::parse_choice(arguments, "interpolation", {"nearest", "bilinear", "bicubic"}))) {}
 
   Filter of(bool is_mask) const { return is_mask ? Filter::kNearest : filter_; }
 
@@ -52,13 +42,11 @@ class Borders {
  public:
   explicit Borders(const Json& arguments) {
     if (arguments.find("padding_mode") != nullptr) {
-      image_.kind = mask_.kind = parse_choice<Border::Kind>(
-          arguments, "padding_mode", {"constant", "edge", "reflect", "symmetric"});
+      image_.kind = mask_.kind = static_cast<Border::Kind>(ops::parse_choice(
+          arguments, "padding_mode", {"constant", "edge", "reflect", "symmetric"}));
     }
-    image_.fill.clear();
-    for (const Json& value : arguments.at("fill").as_list())
-      image_.fill.push_back(value.as_number());
-    if (image_.fill.empty()) fail(ErrorKind::kValue, "fill needs a value");
+    image_.fill = ops::parse_numbers(arguments, "fill");
+    mask_.fill_name = "mask_fill";
     mask_.fill = {arguments.at("mask_fill").as_number()};
   }
 
@@ -166,6 +154,8 @@ class RandomCrop final : public RandomMove {
                 start(input.width, size_.width, left, right), size_},
                borders_.of(is_mask));
   }
+
+  bool refuses_small_images() const override { return !pads_if_needed_; }
 
  private:
   const Size size_;

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "headrace/base/bytes.h"
-#include "headrace/data/convert.h"
+#include "headrace/ops/image/arguments.h"
 #include "headrace/ops/image/resample_kernels.h"
 
 namespace headrace::image {
@@ -125,26 +125,14 @@ Extent make_picks(Axis axis, const Border* border, std::vector<int64_t>& picks) 
   return {least, std::max<int64_t>(1, most - least + 1)};
 }
 
-std::vector<uint8_t> fill_pixel(const Border& border, PixelType type) {
-  if (border.fill.size() != 1 && border.fill.size() != type.channels) {
-    fail(ErrorKind::kValue, "fill has ", border.fill.size(), " values, but the image has ",
-         type.channels, " channels");
-  }
-  std::vector<double> values = border.fill;
-  values.resize(type.channels, values[0]);
-  std::vector<uint8_t> pixel(type.bytes());
-  converter(DType::kFloat64, type.dtype)(reinterpret_cast<const char*>(values.data()),
-                                         reinterpret_cast<char*>(pixel.data()), type.channels);
-  return pixel;
-}
-
 // kBytes is the size of a pixel, or zero if only `bytes` knows it.
 template <size_t kBytes>
-void pick_pixels(const uint8_t* from, const uint8_t* fill, std::span<const int64_t> picks,
+void pick_pixels(const uint8_t* from, const char* fill, std::span<const int64_t> picks,
                  size_t bytes, uint8_t* to) {
   if (kBytes > 0) bytes = kBytes;
   for (const int64_t pick : picks) {
-    std::memcpy(to, pick == kFilled || from == nullptr ? fill : from + pick * bytes, bytes);
+    const bool is_filled = pick == kFilled || from == nullptr;
+    std::memcpy(to, is_filled ? static_cast<const void*>(fill) : from + pick * bytes, bytes);
     to += bytes;
   }
 }
@@ -179,7 +167,9 @@ void Renderer::pick(const Pass& pass, PixelType type, Fetch fetch, RowSink sink)
   std::vector<int64_t> across;
   const Pixels input = fetch_extents(pass, make_picks(down_axis(pass), pass.border, down),
                                      make_picks(across_axis(pass), pass.border, across), fetch);
-  const std::vector<uint8_t> fill = fill_pixel(pass.pads() ? *pass.border : Border(), type);
+  const std::string fill = pass.pads() ? ops::make_pixel(pass.border->fill, type.channels,
+                                                         type.dtype, pass.border->fill_name)
+                                       : "";
   const size_t bytes = type.bytes();
   const auto each = bytes == 1 ? pick_pixels<1> : bytes == 3 ? pick_pixels<3> : pick_pixels<0>;
   uint8_t* const row = rows_.take({1, pass.kept.size.width}, bytes).data;

@@ -14,6 +14,7 @@ struct Border {
 
   Kind kind = Kind::kConstant;
   std::vector<double> fill = {0};  // One value, or one for each channel.
+  const char* fill_name = "fill";
 };
 
 // One trip over the pixels: take a window, scale it, keep a part of that, and flip.
