@@ -41,6 +41,7 @@ extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   // With low limits, any large allocation is one that escaped them.
   setenv("HEADRACE_MAX_RECORD_BYTES", "128k", 1);
   setenv("HEADRACE_MAX_CHUNK_BYTES", "256k", 1);
+  setenv("HEADRACE_MAX_IMAGE_BYTES", "256k", 1);
   // Without a cache, a run depends on its input alone.
   for (const char* folder : {"HEADRACE_CACHE_DIR", "XDG_CACHE_HOME", "HOME"}) unsetenv(folder);
   return 0;

@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "../cpp/image_files.h"
 #include "../cpp/support.h"
 #include "gzip.h"
 #include "headrace/formats/array_record_index.h"
@@ -136,6 +137,7 @@ int main(int argc, char** argv) try {
   headrace::tfrecord_seeds(add);
   headrace::example_seeds(add);
   headrace::text_seeds(add);
+  for (const std::string& file : headrace::image::sample_images()) add("image", file);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
