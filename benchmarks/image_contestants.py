@@ -1,7 +1,8 @@
 """Each library's way from JPEGs to normalised float32 batches, as its own guide says is fastest.
 
 Headrace and DALI always antialias. tf.data and OpenCV are faster without, and do so only where
-they shrink a large photograph, which would otherwise come out as noise.
+they shrink a large photograph, which would otherwise come out as noise. tf.data's random crops are
+about a sixth smaller than the others', which is to its advantage too.
 """
 
 import dataclasses
@@ -138,12 +139,17 @@ def dali(paths: list[str], recipe: Recipe) -> Start:
             image = fn.decoders.image_random_crop(
                 example["image"], random_area=AREAS, random_aspect_ratio=RATIOS
             )
-            image = fn.resize(image, size=(SIDE, SIDE))
         else:
-            image = fn.resize(fn.decoders.image(example["image"]), resize_shorter=SHORTER_SIDE)
+            size = fn.peek_image_shape(example["image"], dtype=library.types.INT32)[:2]
+            side = library.math.min(size[0], size[1]) * SIDE // SHORTER_SIDE
+            image = fn.decoders.image_slice(
+                example["image"],
+                start=(size - side) // 2,
+                shape=fn.stack(side, side),
+                axis_names="HW",
+            )
         image = fn.crop_mirror_normalize(
-            image,
-            crop=(SIDE, SIDE),
+            fn.resize(image, size=(SIDE, SIDE)),
             mirror=fn.random.coin_flip() if recipe.training else 0,
             mean=(MEAN * 255).tolist(),
             std=(STD * 255).tolist(),
