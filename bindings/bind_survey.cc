@@ -30,18 +30,26 @@ void with_file(const nb::bytes& name, const nb::bytes& location,
   }
 }
 
-// Up to `size` bytes of a file's text. With `reads_on`, the rest is decoded too, to check it.
-nb::object start_of_text(const nb::bytes& name, const nb::bytes& location, size_t size,
-                         bool reads_on) {
+// Up to `size` bytes from the start of a gzip or zstd file's content, or those before any damage.
+nb::object start_of_content(const nb::bytes& name, const nb::bytes& location, size_t size) {
   std::string start;
   with_file(name, location, [&](const FilePtr& file) {
-    decode_text(*file, Limits(), [&](std::string_view piece) {
-      check_interrupt();
-      start += piece.substr(0, size - start.size());
-      return reads_on || start.size() < size;
-    });
+    try {
+      decompress_file(*file, Limits(), [&](std::string_view piece) {
+        start += piece.substr(0, size - start.size());
+        if (start.size() == size) fail_data("there is more");
+      });
+    } catch (const DataError&) {
+      if (start.empty()) throw;
+    }
   });
   return make_bytes(start);
+}
+
+void check_compression(const nb::bytes& name, const nb::bytes& location) {
+  with_file(name, location, [](const FilePtr& file) {
+    decompress_file(*read_in_order(file), Limits(), [](std::string_view) { check_interrupt(); });
+  });
 }
 
 // Checks up to `limit` records in order. Returns their number, their bytes and the first `kept`.
@@ -91,8 +99,8 @@ void check_records(const Records& records, int64_t begin, int64_t end) {
 
 void bind_survey(nb::module_& module) {
   using namespace nb::literals;
-  module.def("start_of_text", start_of_text, "name"_a, "location"_a, "size"_a,
-             "reads_on"_a = false);
+  module.def("start_of_content", start_of_content);
+  module.def("check_compression", check_compression);
   module.def("scan_tfrecord", scan_tfrecord, "name"_a, "location"_a, "kept"_a = 0,
              "limit"_a = nb::none());
   module.def("describe_array_record", describe_array_record);

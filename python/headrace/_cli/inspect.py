@@ -107,12 +107,14 @@ def _shuffle_warnings(format: Format, files: list[Report]) -> Iterator[str]:
         and file["decoded_bytes"] >= _SLOW_GROUP_BYTES * file["groups"]
     ]
     decoded = sum(file["decoded_bytes"] for file in slow)
-    if slow and (format is not Format.PARQUET or decoded > _SLOW_ROW_GROUPS_BYTES):
+    is_parquet = format is Format.PARQUET
+    if slow and (not is_parquet or decoded > _SLOW_ROW_GROUPS_BYTES):
         yield (
             f"Shuffling will be slow: in {counted(len(slow), 'file')}, a random read decodes a "
             f"group of up to {max(file['group_size'] for file in slow):,} records, about "
             f"{size_text(decoded / sum(file['groups'] for file in slow))}. "
-            "`headrace convert` writes groups of one."
+            "`headrace convert` writes groups of one"
+            + (", and `BlockShuffleMapDataset` shuffles in place." if is_parquet else ".")
         )
     packed = [file for file in files if "groups" not in file and file["compression"] != "none"]
     if packed:

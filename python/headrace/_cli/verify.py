@@ -21,7 +21,6 @@ _MOST_LISTED = 10  # Of one file's records; a damaged group can hold thousands.
 _PIECE_BYTES = 4 << 20
 _PIECE_RECORDS = 4096
 _PIECE_IMAGES = 16
-_NATIVE = (Format.ARRAY_RECORD, Format.TFRECORD, Format.JSONL, Format.TEXT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,14 +109,11 @@ def _check_input(each: Input, pool: concurrent.futures.Executor) -> _Outcome:
     if each.compression and survey.is_whole_tfrecord(each):
         return _Outcome(records=survey.scan_tfrecord(each)[0])
     source = each.open()
-    if each.compression and each.format in (Format.JSONL, Format.TEXT):
-        _native.start_of_text(*_storage.name_and_location(each.path), 0, reads_on=True)
+    if each.compression and each.format is not Format.TFRECORD:
+        _native.check_compression(*_storage.name_and_location(each.path))
 
     def read(records: range) -> None:
-        if each.format in _NATIVE:
-            _native.check_records(source._records, records.start, records.stop)
-        else:
-            source.__getitems__(records)
+        _native.check_records(source._records, records.start, records.stop)
 
     failed: list[Report] = []
 

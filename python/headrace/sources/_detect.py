@@ -186,7 +186,7 @@ def _start_of(path: str) -> tuple[str | None, bytes]:
     if _binary_format(start):  # A TFRecord's first length can look like a magic number.
         return None, start
     if _ZSTD_START.match(start):
-        return "zstd", _native.start_of_text(*_storage.name_and_location(path), _SAMPLE_BYTES)
+        return "zstd", _native.start_of_content(*_storage.name_and_location(path), _SAMPLE_BYTES)
     is_gzip = start.startswith(b"\x1f\x8b")
     inflater, content = zlib.decompressobj(zlib.MAX_WBITS | 32), b""
     with contextlib.suppress(zlib.error):

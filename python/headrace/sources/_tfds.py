@@ -46,14 +46,13 @@ class TfdsDataSource(RecordDataSource[bytes]):
         parts = self._folder.instructions(split, self._file_format)
         self._paths = [part.filename for part in parts]
         self._shards = [
-            (*_storage.name_and_location(part.filename), part.skip, part.take, total)
-            for part in parts
-            for total in [part.examples_in_shard]
+            (*_storage.name_and_location(p.filename), p.skip, p.take, p.examples_in_shard)
+            for p in parts
         ]
-        # Files that are asked for "all the rest" are opened and counted now, in parallel.
+        # Whole files, for which no count is given, are opened and counted now, in parallel.
         self._records = self._open(
             [
-                (name, location, skip, None if skip + take == total else take, total)
+                (name, location, skip, None if take == total else take, total)
                 for name, location, skip, take, total in self._shards
             ]
         )
