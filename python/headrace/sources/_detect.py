@@ -97,7 +97,7 @@ def expand(paths: Paths, format: Format | None = None) -> list[Input | Shard]:
     found: list[Input | Shard] = []
     for entry in entries:
         path = _storage.as_path(entry) if isinstance(entry, str | bytes | os.PathLike) else None
-        if path is not None and (format is Format.TFDS or _storage.is_folder(path)):
+        if path is not None and (format is Format.TFDS or _is_folder(path)):
             found += _folder_content(path, format)
         else:
             found += find_shards(entry)
@@ -127,6 +127,13 @@ def open_source(inputs: Sequence[Input], split: str | None = None) -> Any:
     # As instructions, names are never taken for patterns.
     parts = [ShardPart(i.path, i.skip, -1 if i.take is None else i.take, -1) for i in inputs]
     return getattr(sources, _FILE_SOURCES[first.format])(parts)
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return _storage.is_folder(path)
+    except PermissionError:  # A store may let its objects be read, but not listed.
+        return False
 
 
 def _folder_content(folder: str, format: Format | None) -> Sequence[Input | Shard]:

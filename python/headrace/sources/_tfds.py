@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+
 from typing import Any
 
 from headrace import _native, _storage
+from headrace._storage.urls import StorageOptions
 from headrace.sources._records import RecordDataSource
 from headrace.sources._tfds_folder import TfdsFolder, read_folder
 
@@ -38,7 +39,7 @@ class TfdsDataSource(RecordDataSource[bytes]):
         directory: _storage.Path,
         split: str,
         *,
-        storage_options: Mapping[str, Any] | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._folder = read_folder(_storage.as_path(directory, storage_options))
         self._split = split
@@ -56,6 +57,7 @@ class TfdsDataSource(RecordDataSource[bytes]):
                 for name, location, skip, take, total in self._shards
             ]
         )
+        self._versions = self._records.versions()
 
     @property
     def features(self) -> dict[str, Any]:
@@ -68,10 +70,11 @@ class TfdsDataSource(RecordDataSource[bytes]):
         return f"TfdsDataSource(name={name!r}, split={split!r}, hash_of_paths={digest})"
 
     def _open_on_demand(self) -> None:
-        self._records = self._open(self._shards)
+        self._records = self._open(self._shards, versions=self._versions)
 
-    def _open(self, shards: list[Any]) -> Any:
-        return _native.open_records(_native.RecordFormat[self._file_format.upper()], shards)
+    def _open(self, shards: list[Any], **options: Any) -> Any:
+        format = _native.RecordFormat[self._file_format.upper()]
+        return _native.open_records(format, shards, **options)
 
 
 def _copied(features: dict[str, Any]) -> dict[str, Any]:
