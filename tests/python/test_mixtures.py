@@ -207,6 +207,20 @@ def test_a_share_counts_what_a_filter_leaves_and_lists_a_source_that_gave_nothin
     assert stage_of(iterator).shares == {"0": 1, "1": 0}
 
 
+def test_stats_show_what_pad_or_trim_adds_and_cuts():
+    documents = [{"x": np.ones(n), "y": np.ones((2 * n, 3))} for n in (1, 4, 7)]
+    dataset = headrace.MapDataset.source([*documents, {"x": np.ones(9), "y": np.float64(1)}])
+    iterator = iter(
+        dataset.map(headrace.ops.PadOrTrim(["x", "y"], 4, axis=0)).skip_errors(max_fraction=1)
+    )
+    assert len(list(iterator)) == 3
+    assert stage_of(iterator, "PadOrTrim(x, y)").counts == {
+        "tokens": {"x": 9, "y": 10},
+        "padding": {"x": 3, "y": 2},
+        "truncated": {"x": 3, "y": 14},
+    }
+
+
 def test_a_packers_padding_is_summed_over_worker_processes():
     documents = source("a", 40).map(lambda number: {"x": [number] * 3}).to_iter_dataset()
     rows = HOLDERS["first fit"](documents).mp_prefetch(headrace.MultiprocessingOptions(2))

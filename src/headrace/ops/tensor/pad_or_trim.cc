@@ -8,23 +8,56 @@
 namespace headrace::ops {
 namespace {
 
-class PadOrTrim final : public FieldOperator {
+class PadOrTrim final : public ElementStage {
  public:
   explicit PadOrTrim(const Json& arguments)
-      : FieldOperator("PadOrTrim", Fields(arguments)),
+      : ElementStage(Fields(arguments).label("PadOrTrim")),
+        fields_(arguments),
         length_(arguments.at("length").as_int()),
         axis_(arguments.at("axis").as_int()),
         value_(std::make_shared<Json>(arguments.at("value"))) {
     if (length_ < 0) fail(ErrorKind::kValue, "length cannot be negative");
   }
 
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& workspace) const override {
+    std::vector<Counts> counts;
+    const ColumnPtr output = fields_.apply(input, workspace, [&](const ColumnPtr& values) {
+      return transform(values, counts.emplace_back(), workspace);
+    });
+    // Only now, as the elements of a block that fails are tried again.
+    for (size_t i = 0; i < counts.size(); ++i) {
+      const std::string_view key = fields_.to.empty() ? std::string_view() : fields_.to[i];
+      meter().tally("tokens", key, counts[i].kept);
+      meter().tally("padding", key, input->rows * length_ - counts[i].kept);
+      meter().tally("truncated", key, counts[i].cut);
+    }
+    return {output, {}};
+  }
+
+  ElementStagePtr narrowed(NeededFields& needed) const override {
+    fields_.narrow(needed);
+    return nullptr;
+  }
+
  private:
-  ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const override {
+  // Of positions along the axis.
+  struct Counts {
+    uint64_t kept = 0;
+    uint64_t cut = 0;
+  };
+
+  ColumnPtr transform(const ColumnPtr& values, Counts& counts, Workspace& workspace) const {
     const ArrayColumn& input = *values->as<ArrayColumn>();
     const auto rank = static_cast<int64_t>(input.shapes.rank());
     if (axis_ < -rank || axis_ >= rank)
       fail(ErrorKind::kValue, describe(input), " has no axis ", axis_);
     const size_t axis = axis_ < 0 ? axis_ + rank : axis_;
+    for (size_t row = 0; row < input.rows; ++row) {
+      const int64_t length = input.shapes[row][axis];
+      counts.kept += std::min(length, length_);
+      counts.cut += std::max<int64_t>(length - length_, 0);
+    }
     const auto set_length = [&](ShapeView from, Shape& to) {
       to.assign(from.begin(), from.end());
       to[axis] = length_;
@@ -65,6 +98,7 @@ class PadOrTrim final : public FieldOperator {
     return item;
   }
 
+  const Fields fields_;
   const int64_t length_;
   const int64_t axis_;
   const std::shared_ptr<const Json> value_;
