@@ -118,6 +118,16 @@ def _source_batches(paths: list[str], module: str) -> Start:
     return start
 
 
+def _pipeline_batches(paths: list[str]) -> Start:
+    import headrace as grain
+
+    def start() -> Iterator[list[bytes]]:
+        ds = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(paths))
+        return iter(ds.shuffle(seed=42).repeat().batch(SMALL_BATCH, batch_fn=list))
+
+    return start
+
+
 def _reader_batches(paths: list[str], options: str) -> Start:
     """A batch from one file in one call, which spares array_record all its Python."""
     from array_record.python.array_record_module import ArrayRecordReader
@@ -179,6 +189,7 @@ WORKLOADS = {
     "read": Workload(
         {
             "Headrace": _entry("array_record", _source_batches, module="headrace.sources"),
+            "Headrace, as a pipeline": _entry("array_record", _pipeline_batches),
             **_READ_PEERS,
         },
         [Target("Headrace", peer, 3) for peer in _READ_PEERS],

@@ -38,7 +38,7 @@ def _convert(arguments: argparse.Namespace) -> int:
     policy = jobs.Policy(arguments.overwrite, arguments.verify, not arguments.quiet)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *place: _say(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *place: _say(f"warning: {message}")
             outcomes = folders.convert(
                 arguments.inputs,
                 arguments.output,

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-import sys
+
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -19,7 +19,7 @@ _NAME = "The dataset"
 
 
 def write(
-    elements: Iterable[Any], path: str, format: str | None, options: str | None, overwrite: bool
+    elements: Any, path: str, format: str | None, options: str | None, overwrite: bool
 ) -> list[str]:
     if isinstance(elements, str | bytes | os.PathLike | dict):
         raise TypeError(f"`write` takes a dataset or an iterable, not {type(elements).__name__}")
@@ -30,8 +30,7 @@ def write(
     encoding = Encoding.by_name(path, format, options)
     if not isinstance(elements, MapDataset) and inputs.is_source(elements):
         elements = MapDataset.source(elements)
-    if isinstance(elements, MapDataset) and len(elements) == sys.maxsize:
-        raise ValueError("The dataset never ends. Write a slice of it, or leave out `repeat()`.")
+    inputs.refuse_endless(elements)
     for each in () if overwrite else paths:
         if _storage.exists(each):
             raise file_error(errno.EEXIST, each, "The file exists; `overwrite=True` replaces it")

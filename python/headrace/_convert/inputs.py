@@ -1,7 +1,9 @@
 """The shards that a conversion reads."""
 
 import dataclasses
+import itertools
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,9 +12,15 @@ from headrace._convert.copying import Copier
 from headrace._dataset import MapDataset
 from headrace._errors import DataError
 from headrace._readers.tfrecord import TFRecordIterDataset
-from headrace.sources import RandomAccessDataSource, _detect
+from headrace.sources import (
+    ImageFolderDataSource,
+    ParquetDataSource,
+    RandomAccessDataSource,
+    _detect,
+)
 from headrace.sources._detect import Format
 from headrace.sources._paths import FileInstruction
+from headrace.sources._records import RecordDataSource
 
 _READ_AHEAD = "64MiB"
 
@@ -88,16 +96,30 @@ def is_source(given: Any) -> bool:
     )
 
 
+def refuse_endless(elements: Any) -> None:
+    if isinstance(elements, MapDataset) and len(elements) == sys.maxsize:
+        raise ValueError("The dataset never ends. Write a slice of it, or leave out `repeat()`.")
+
+
 def of_source(source: Any) -> list[Input]:
     """One for each of its files, if it has files."""
-    shards = getattr(source, "_shards", None)
-    if not isinstance(shards, list) or sum(row[3] for row in shards) != len(source):
+    refuse_endless(source)
+    lengths = _lengths_of_files(source)
+    if lengths is None or sum(lengths) != len(source):
         return [Input("data", source, range(len(source)))]
-    found, begin = [], 0
-    for path, row in zip(source.paths, shards, strict=True):
-        found.append(Input(path, source, range(begin, begin + row[3])))
-        begin += row[3]
-    return found
+    spans = itertools.starmap(range, itertools.pairwise(itertools.accumulate(lengths, initial=0)))
+    return [Input(path, source, span) for path, span in zip(source.paths, spans, strict=True)]
+
+
+def _lengths_of_files(source: Any) -> list[int] | None:
+    if isinstance(source, ParquetDataSource):
+        lengths = [0] * len(source.paths)
+        for group in source._files.groups:
+            lengths[group.file] += group.rows
+        return lengths
+    if isinstance(source, RecordDataSource) and not isinstance(source, ImageFolderDataSource):
+        return [take or 0 for take, _ in source._records.counts()]
+    return None
 
 
 def of_files(files: list[_detect.Input]) -> list[Input]:

@@ -1,0 +1,428 @@
+"""Converting and writing datasets, checked with array-record and TensorFlow."""
+
+import gzip
+import io
+import json
+import os
+import pathlib
+import random
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zlib
+
+import numpy as np
+import pytest
+from array_record.python.array_record_module import ArrayRecordReader
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import headrace as grain
+from headrace import DataError, _cli, records, sources
+from headrace._convert import copying
+from support import block_size, run_script, wait_until, write_array_record
+
+
+def write_tfrecord(path, items, compression=None):
+    with records.TFRecordWriter(path, compression) as writer:
+        for item in items:
+            writer.write(item)
+    return str(path)
+
+
+def write_shards(folder, shards):
+    folder.mkdir(exist_ok=True)
+    names = (f"x.tfrecord-{at:05d}-of-{len(shards):05d}" for at in range(len(shards)))
+    return [write_tfrecord(folder / name, items) for name, items in zip(names, shards, strict=True)]
+
+
+def read(path):
+    return ArrayRecordReader(str(path)).read_all()
+
+
+def names_of(paths):
+    return [os.path.basename(path) for path in paths]
+
+
+def identities(folder):
+    return {path.name: (path.stat().st_ino, path.stat().st_ctime_ns) for path in folder.iterdir()}
+
+
+def features_of(record):
+    import tensorflow as tf
+
+    features = tf.train.Example.FromString(record).features.feature
+    kinds = {name: feature.WhichOneof("kind") for name, feature in features.items()}
+    return {
+        name: list(getattr(features[name], kind).value) if kind else []
+        for name, kind in kinds.items()
+    }
+
+
+SHARDS = [[b"%d-%d" % (shard, at) for at in range(size)] for shard, size in enumerate((5, 0, 3))]
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    return write_shards(tmp_path / "in", SHARDS)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def test_shards_and_their_order_are_kept(inputs, out):
+    paths = records.convert(out.parent / "in" / "x.tfrecord@3", out, verify=True)
+    assert paths == [f"{out}/x.array_record-0000{at}-of-00003" for at in range(3)]
+    assert sorted(os.listdir(out)) == names_of(paths)
+    assert list(map(read, paths)) == SHARDS
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.lists(st.binary(max_size=5), max_size=6), min_size=1, max_size=4),
+    st.integers(1, 7),
+    st.sampled_from([0, 1, 3, 64]),
+)
+def test_resharding_is_even_and_in_order(shards, count, slots):
+    with tempfile.TemporaryDirectory() as folder, block_size(slots):
+        given_paths = write_shards(pathlib.Path(folder), shards)
+        paths = records.convert(given_paths, folder, shards=count, input_format="tfrecord")
+        found = list(map(read, paths))
+    assert names_of(paths) == [f"x.array_record-0000{at}-of-0000{count}" for at in range(count)]
+    assert [item for part in found for item in part] == [item for part in shards for item in part]
+    assert max(map(len, found)) - min(map(len, found)) <= 1
+
+
+@pytest.mark.parametrize("options", ["", "gzip", "zlib"])
+def test_many_batches_go_there_and_back_to_tensorflow(options, tmp_path):
+    import tensorflow as tf
+
+    rng = random.Random(0)
+    items = [rng.randbytes(size // 4) * 4 for size in [*range(0, 2000, 2), 700_000, 0, 9]]
+    given_path = str(tmp_path / "a.tfrecord.gz")
+    with tf.io.TFRecordWriter(given_path, "GZIP") as writer:
+        for item in items:
+            writer.write(item)
+    (there,) = records.convert(given_path, tmp_path / "there", options="group_size:7")
+    (back,) = records.convert(there, tmp_path / "back", format="tfrecord", options=options)
+    assert names_of([there]) == ["a.array_record"]
+    assert read(there) == items
+    assert list(tf.data.TFRecordDataset(back, options.upper()).as_numpy_iterator()) == items
+    inflate = {"": bytes, "gzip": gzip.decompress, "zlib": zlib.decompress}[options]
+    plain = gzip.decompress(pathlib.Path(given_path).read_bytes())
+    assert inflate(pathlib.Path(back).read_bytes()) == plain
+
+
+def test_the_number_of_threads_changes_no_byte(tmp_path):
+    given_path = write_tfrecord(tmp_path / "a.tfrecord", (b"%d" % at * 50 for at in range(9000)))
+    script = """
+        import sys
+        from headrace import records
+        records.convert(sys.argv[1], sys.argv[2])
+        records.convert(sys.argv[1], sys.argv[2], format="tfrecord", options="gzip")
+    """
+    for threads in "15":
+        run_script(script, given_path, tmp_path / threads, HEADRACE_THREADS=threads)
+    for name in ("a.array_record", "a.tfrecord.gz"):
+        assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "5" / name).read_bytes()
+
+
+def test_memory_does_not_grow_with_the_input(tmp_path):
+    script = """
+        import resource, sys
+        from headrace import records
+        def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        record = bytes(100_000)
+        records.write((record for _ in range(3000)), sys.argv[1], options="zstd:1")
+        before = peak()
+        records.convert(sys.argv[1], sys.argv[2], options="zstd:1")
+        print(peak() - before)
+    """
+    result = run_script(script, tmp_path / "a", tmp_path / "out", HEADRACE_THREADS="2")
+    assert int(result.stdout) < 150
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("a.tfrecord-00001-of-00002.gz", "a.array_record-00001-of-00002"),
+        ("train-00001-of-00002", "train-00001-of-00002.array_record"),
+        ("a.b.jsonl.zst", "a.b.array_record"),
+        ("a.txt-00001-of-00002", "a.array_record-00001-of-00002"),
+        ("a b[1]*.tfrec", "a b[1]*.array_record"),
+    ],
+)
+def test_names(name, expected, tmp_path, out):
+    (path,) = records.convert(write_tfrecord(tmp_path / name, [b"a"]), out, verify=True)
+    assert (path, read(path)) == (str(out / expected), [b"a"])
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3, 64])
+def test_json_lines_become_examples(slots, tmp_path, out):
+    lines = [
+        {"text": "é", "ids": [1, -2], "score": 0.5, "ok": True},
+        {"text": "", "ids": [], "score": None, "meta": {"tags": ["a", "b"], "at": {"x": 1}}},
+        {"turns": [{"role": "user", "n": 1}, {"role": "bot", "n": 2}]},
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines * 2)))
+    with block_size(slots):
+        (path,) = records.convert(tmp_path / "a.jsonl", out, verify=True)
+    assert list(map(features_of, read(path))) == 2 * [
+        {"text": ["é".encode()], "ids": [1, -2], "score": [0.5], "ok": [1]},
+        {"text": [b""], "ids": [], "meta/tags": [b"a", b"b"], "meta/at/x": [1]},
+        {"turns/role": [b"user", b"bot"], "turns/n": [1, 2]},
+    ]
+    (path,) = records.convert(tmp_path / "a.jsonl", out / "lines", input_format="text")
+    assert list(map(json.loads, read(path))) == lines * 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"a": [[1], [2, 3]]}',
+        '{"a": [1, null]}',
+        '{"a": [1, "x"]}',
+        '{"a": ["x", 1]}',
+        '{"a": 100000000000000000000}',
+        '{"a": [{"x": 1}, {"y": 1}]}',
+        '{"a/b": 1, "a": {"b": 2}}',
+    ],
+)
+def test_what_no_example_can_hold_is_refused(line, tmp_path, out):
+    (tmp_path / "a.jsonl").write_text('{"a": 1}\n{"a": 2}\n' + line)
+    with pytest.raises(TypeError, match=r"a\.jsonl, element 2 cannot become a record: .*'a"):
+        records.convert(tmp_path / "a.jsonl", out)
+    assert os.listdir(out) == []
+
+
+def test_parquet_tar_and_image_folders_become_examples(tmp_path, out):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = {"n": [1, 2], "s": ["a", None], "v": [[0.5], []], "image": [{"bytes": b"\0"}] * 2}
+    table["at"] = pa.array([5, 6], pa.timestamp("ms"))
+    pq.write_table(pa.table(table), tmp_path / "p.parquet")
+    with tarfile.open(tmp_path / "t.tar", "w") as tar:
+        for name in ("k.jpg", "k.cls"):
+            member = tarfile.TarInfo(name)
+            member.size = len(name)
+            tar.addfile(member, io.BytesIO(name.encode()))
+    for name in ("cat", "dog"):
+        (tmp_path / "pets" / name).mkdir(parents=True)
+        (tmp_path / "pets" / name / "1.jpg").write_text(name)
+    paths = records.convert([tmp_path / name for name in ("p.parquet", "t.tar", "pets")], out)
+    for source, path in [
+        (sources.ParquetDataSource(tmp_path / "p.parquet"), paths[0]),
+        (sources.TarDataSource(tmp_path / "t.tar"), paths[1]),
+    ]:
+        assert records.convert(source, out) == [path]
+    assert names_of(paths) == ["p.array_record", "t.array_record", "pets.array_record"]
+    assert [features_of(record) for path in paths for record in read(path)] == [
+        {"n": [1], "s": [b"a"], "v": [0.5], "image/bytes": [b"\0"], "at": [5]},
+        {"n": [2], "v": [], "image/bytes": [b"\0"], "at": [6]},
+        {"__key__": [b"k"], "jpg": [b"k.jpg"], "cls": [b"k.cls"]},
+        {"image": [b"cat"], "label": [0]},
+        {"image": [b"dog"], "label": [1]},
+    ]
+
+
+def test_a_source_keeps_its_files_and_options(inputs, tmp_path, out):
+    source = sources.TFRecordDataSource([inputs[0] + "[1:3]", *inputs[1:]])
+    assert list(map(read, records.convert(source, out))) == [SHARDS[0][1:3], *SHARDS[1:]]
+    (tmp_path / "a.jsonl").write_text('{"a": 1, "b": [[1], []]}')
+    (path,) = records.convert(sources.JsonlDataSource(tmp_path / "a.jsonl", ["a"]), out)
+    assert list(map(features_of, read(path))) == [{"a": [1]}]
+
+
+@pytest.mark.parametrize("has_receipts", [True, False])
+def test_finished_shards_are_kept(has_receipts, inputs, out, monkeypatch):
+    paths = records.convert(inputs, out)
+    os.remove(paths[2])
+    before = identities(out)
+    if has_receipts:
+        monkeypatch.delattr(copying, "measuring")
+    else:
+        monkeypatch.setenv("HEADRACE_CACHE_DIR", str(out.parent / "another-cache"))
+    assert records.convert(inputs, out) == paths
+    assert before.items() < identities(out).items()
+    assert list(map(read, paths)) == SHARDS
+
+
+def spoil(how, given_path, path):
+    if how == "foreign":
+        pathlib.Path(path).write_text("precious")
+    elif how == "stale":
+        write_tfrecord(given_path, [item.upper() + b"!" for item in SHARDS[2]])
+    elif how == "reordered":
+        write_array_record(path, SHARDS[2][::-1])
+    elif how == "options":
+        write_array_record(path, SHARDS[2], "group_size:2")
+    else:
+        with open(path, "r+b") as file:
+            file.seek(110)
+            file.write(b"?")
+
+
+@pytest.mark.parametrize("how", ["foreign", "stale", "reordered", "options", "damaged"])
+def test_other_files_are_replaced_only_on_request(how, inputs, out):
+    paths = records.convert(inputs, out)
+    os.remove(paths[0])
+    spoil(how, inputs[2], paths[2])
+    before = identities(out)
+    with pytest.raises(FileExistsError, match="overwrite") as caught:
+        records.convert(inputs, out)
+    assert (caught.value.filename, identities(out)) == (paths[2], before)
+    records.convert(inputs, out, overwrite=True)
+    assert list(map(read, paths)) == [list(sources.TFRecordDataSource(path)) for path in inputs]
+
+
+def test_verifying_finds_a_file_that_differs_from_what_was_written(inputs, out, monkeypatch):
+    from headrace._convert.encoding import Encoding
+
+    other = write_array_record(out.parent / "other", SHARDS[0][::-1])
+    real_read = Encoding.read
+    monkeypatch.setattr(Encoding, "read", lambda self, path: real_read(self, other))
+    with pytest.raises(DataError, match="does not hold the records that were written"):
+        records.convert(inputs[0], out, verify=True)
+
+
+def test_a_damaged_input_is_named_and_leaves_no_shard(inputs, out):
+    with open(inputs[2], "r+b") as file:
+        file.seek(-5, os.SEEK_END)
+        file.write(b"?")
+    with pytest.raises(DataError) as caught:
+        records.convert(inputs, out)
+    assert (caught.value.path, caught.value.record) == (inputs[2], 2)
+    assert "x.array_record-00002-of-00003" not in os.listdir(out)
+
+
+def test_bad_requests_are_refused(inputs, tmp_path, out):
+    twin = write_shards(tmp_path / "twin", SHARDS)
+    for arguments, message in [
+        ({"inputs": inputs + twin}, "would both become"),
+        ({"output_dir": tmp_path / "in", "format": "tfrecord", "overwrite": True}, "is an input"),
+        ({"shards": 0}, "number of shards"),
+        ({"format": "csv"}, "format must be"),
+        ({"options": "gzip"}, "unknown option"),
+        ({"format": "tfrecord", "options": "zstd"}, "options of TFRecord"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            records.convert(**{"inputs": inputs, "output_dir": out} | arguments)
+    assert not out.exists()
+
+
+def test_shards_of_another_division_get_a_warning(inputs, out):
+    records.convert(inputs, out)
+    with pytest.warns(RuntimeWarning, match="also holds x.array_record-00000-of-00003"):
+        records.convert(inputs, out, shards=2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_the_command_resumes(number, tmp_path, out, capsys):
+    shards = [[b"small"], [b"%d" % number for number in range(300_000)]]
+    paths = write_shards(tmp_path / "in", shards)
+    command = ["convert", *paths, "--output", str(out), "--json", "--options"]
+    first, second = (out / f"x.array_record-0000{at}-of-00002" for at in range(2))
+    process = subprocess.Popen([sys.executable, "-m", "headrace", *command, "brotli:11"])
+    try:
+        wait_until(first.exists)
+        process.send_signal(number)
+        assert process.wait(60) in (-number, 128 + number)
+    finally:
+        process.kill()
+    assert [path.name for path in out.glob("x*")] == [first.name]
+    write_tfrecord(paths[1], shards[1][:5])  # The rest would take a minute.
+    assert _cli.main([*command, "brotli:11", "--verify"]) == 0
+    output = capsys.readouterr()
+    assert json.loads(output.out) == {
+        "files": [
+            {"path": str(first), "records": 1, "kept": True},
+            {"path": str(second), "records": 5, "kept": False},
+        ],
+        "records": 6,
+        "verified": True,
+    }
+    assert "2 of 2 shards, 5 records written" in output.err
+    assert _cli.main([*command, "zstd"]) == 1
+    output = capsys.readouterr()
+    assert "other options" in json.loads(output.out)["error"]
+    assert "--overwrite" in output.err
+
+
+def test_urls_are_read_and_written(inputs):
+    import fsspec
+
+    try:
+        there = records.convert(inputs, "memory://convert/there", verify=True)
+        assert records.convert(inputs, "memory://convert/there") == there
+        back = records.convert("memory://convert/there/*", "memory://convert/b", format="tfrecord")
+        assert list(map(fsspec.filesystem("memory").cat, back)) == [
+            pathlib.Path(path).read_bytes() for path in inputs
+        ]
+        paths = records.write(iter(SHARDS[0]), "memory://convert/w@2")
+        assert list(sources.ArrayRecordDataSource(paths)) == SHARDS[0]
+    finally:
+        fsspec.filesystem("memory").rm("/convert", recursive=True)
+
+
+def _pipeline():
+    ds = grain.MapDataset.range(20).shuffle(seed=1).filter(lambda number: number % 3)
+    return ds.random_map(lambda number, rng: {"n": number, "r": rng.integers(99, size=2)}, seed=2)
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3, 64])
+@pytest.mark.parametrize("kind", [lambda ds: ds, lambda ds: ds.to_iter_dataset(), iter, list])
+def test_write_keeps_the_order_across_shards(kind, slots, out):
+    expected = list(map(records.encode_example, _pipeline()))
+    with block_size(slots):
+        paths = records.write(kind(_pipeline()), out / "a.array_record@3")
+    assert sorted(os.listdir(out)) == [f"a.array_record-0000{at}-of-00003" for at in range(3)]
+    assert [record for path in paths for record in read(path)] == expected
+
+
+def test_write_takes_the_format_from_the_name(out):
+    (path,) = records.write(["é", bytearray(b"b")], out / "a.tfrecord.gz")
+    assert gzip.decompress(pathlib.Path(path).read_bytes())[12:14] == "é".encode()
+    assert list(sources.TFRecordDataSource(path)) == ["é".encode(), b"b"]
+    paths = records.write(sources.TFRecordDataSource(path), out / "b@3")
+    assert list(map(read, paths)) == [[], ["é".encode()], [b"b"]]
+
+
+def test_write_copes_with_a_function_that_reuses_its_array(out):
+    buffer = np.zeros(1, np.int64)
+
+    def fill(number):
+        buffer[0] = number
+        return {"n": buffer}
+
+    def numbers():
+        yield from map(fill, range(9))
+
+    for at, ds in enumerate([numbers(), grain.MapDataset.range(9).to_iter_dataset().map(fill)]):
+        (path,) = records.write(ds, out / str(at))
+        assert read(path) == [records.encode_example({"n": number}) for number in range(9)]
+
+
+def test_a_failed_write_changes_nothing(out):
+    records.write([b"a", b"b"], out / "a@2")
+    before = identities(out)
+    with pytest.raises(FileExistsError):
+        records.write([b"c"], out / "a@2")
+    with pytest.raises(TypeError, match=r"element 3 cannot become a record: .*not int"):
+        records.write(grain.MapDataset.source([b"c", b"d", b"e", 5]), out / "a@2", overwrite=True)
+    with pytest.raises(ZeroDivisionError):
+        records.write(grain.MapDataset.range(4).map(lambda n: bytes(3 // (3 - n))), out / "b@2")
+    with pytest.raises(ValueError, match="never ends"):
+        records.write(grain.MapDataset.source([b"c"]).repeat(), out / "b")
+    assert identities(out) == before
+
+
+def test_write_can_replace_the_shards_that_it_reads(out):
+    paths = records.write(SHARDS[0], out / "a@2")
+    ds = grain.MapDataset.source(sources.ArrayRecordDataSource(paths))[::-1]
+    records.write(ds, out / "a@2", overwrite=True)
+    assert read(paths[0]) + read(paths[1]) == SHARDS[0][::-1]
