@@ -235,9 +235,14 @@ ColumnPtr RecordSet::read_stored(PositionSpan positions, Workspace& workspace) c
   const RecordNumbers numbers = plan.numbers;
 
   // One thread's reads wait in turn, so slow storage is first told of them all.
-  const int64_t waits_before = count > 1 ? storage_waits() : 0;
+  std::atomic<bool> waited{false};
+  const auto watching_for_waits = [&](FunctionRef<void()> work) {
+    const int64_t before = count > 1 ? storage_waits() : 0;
+    work();
+    if (count > 1 && storage_waits() != before) waited = true;
+  };
   const Fetches fetches([&] {
-    if (is_remote_ || (count > 1 && cold_)) plan.announce();
+    if (is_remote_ || (count > 1 && cold_)) watching_for_waits([&] { plan.announce(); });
   });
   fetches.wait();
 
@@ -245,22 +250,28 @@ ColumnPtr RecordSet::read_stored(PositionSpan positions, Workspace& workspace) c
                       RowShapes(count, {}), workspace);
   std::vector<std::string_view> sorted(count);
   std::mutex owners_mutex;
-  workspace.parallel_for(count, plan.bytes, [&](size_t begin, size_t end) {
+  // A caller that waits for its records has the idle threads to itself, and even a small record
+  // costs a system call and a decompression: as much as copying this many bytes.
+  constexpr size_t kCostPerRecord = size_t{32} << 10;
+  const size_t cost = plan.bytes + (is_engine_thread() ? 0 : count * kCostPerRecord);
+  workspace.parallel_for(count, cost, [&](size_t begin, size_t end) {
     const size_t expected = plan.bytes / count * (end - begin);
     Arena arena(workspace, end - begin == 1 ? 0 : expected + expected / 16);
-    for (const Run& run : plan.runs) {
-      const size_t first = std::max(begin, run.begin);
-      if (first >= std::min(end, run.end)) continue;
-      const size_t size = std::min(end, run.end) - first;
-      run.file->read(numbers.subspan(first, size), std::span(sorted).subspan(first, size), arena);
-    }
+    watching_for_waits([&] {
+      for (const Run& run : plan.runs) {
+        const size_t first = std::max(begin, run.begin);
+        if (first >= std::min(end, run.end)) continue;
+        const size_t size = std::min(end, run.end) - first;
+        run.file->read(numbers.subspan(first, size), std::span(sorted).subspan(first, size), arena);
+      }
+    });
     const std::lock_guard lock(owners_mutex);
     arena.hand_over(output.column().owners);
   });
   auto* records = output.row_as<std::string_view>(0);
   for (size_t i = 0; i < count; ++i) records[plan.slots[i]] = sorted[i];
 
-  if (count > 1 && cold_ != (storage_waits() != waits_before)) cold_ = !cold_;
+  if (count > 1 && cold_ != waited) cold_ = waited.load();
   return output.finish();
 }
 
