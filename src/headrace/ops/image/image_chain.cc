@@ -140,7 +140,7 @@ class ImageChain final : public RandomStage {
     Jobs leaders;  // Those of the first field, which the masks follow.
     ColumnPtr output = fields_.apply(input, workspace, [&](const ColumnPtr& values) {
       Jobs jobs = plan_images(*values->as<ArrayColumn>(), positions);
-      const ColumnPtr images =
+      ColumnPtr images =
           carry_out(jobs, recipe_.normalization ? &*recipe_.normalization : nullptr, workspace);
       if (leaders.empty()) leaders = std::move(jobs);
       return images;
@@ -175,7 +175,7 @@ class ImageChain final : public RandomStage {
     if (!rest.steps.empty()) whole.masks = rest.masks;
     whole.steps.insert(whole.steps.end(), rest.steps.begin(), rest.steps.end());
     whole.normalization = rest.normalization;
-    const ElementStagePtr fused = make_image_chain(fields_, std::move(whole));
+    ElementStagePtr fused = make_image_chain(fields_, std::move(whole));
     fused->meter().detail = "fused into one pass";
     return fused;
   }
