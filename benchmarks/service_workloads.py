@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import pathlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -98,7 +99,7 @@ def _document_files(_: str) -> list[str]:
     from headrace import records
 
     return inputs.prepare(
-        "whole-documents.array_record",
+        f"whole-documents-{pathlib.Path(token_inputs.sentencepiece_model()).stem}.array_record",
         lambda: (records.encode_example({"tokens": row}) for row in _whole_documents()),
     )
 
