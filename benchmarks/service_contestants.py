@@ -15,6 +15,7 @@ from workload import Start
 Shape = tuple[int, ...]
 
 _ENDLESS = 1 << 50
+_SETTLING_SECONDS = 4
 
 WAIT_SECONDS = 0.01
 WAITING_BATCH = 4
@@ -78,7 +79,17 @@ def waiting(_: list[str], workers: int) -> Start:
 
     address = servers.start_headrace(workers)
     ds: Any = grain.MapDataset.range(_ENDLESS).map(_after_waiting).batch(WAITING_BATCH)
-    return lambda: iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
+    batches = iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
+    # Each worker starts a new spare process once the job has come, here all on the same cores.
+    first, end = batches.get_state(), time.monotonic() + _SETTLING_SECONDS
+    while time.monotonic() < end:
+        next(batches)
+
+    def start() -> Iterator[Any]:
+        batches.set_state(first)
+        return batches
+
+    return start
 
 
 def training(paths: list[str], workers: int) -> Start:
