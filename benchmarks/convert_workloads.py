@@ -60,6 +60,7 @@ def _tf_data_convert(paths: list[str]) -> Start:
 
 
 def _beam_convert(paths: list[str], module: str, mode: str) -> Start:
+    """The `mode` is threads for a pipeline that gives up the GIL, and else processes."""
     sys.path.insert(0, BEAM_FOLDER)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     pipelines = __import__(module, fromlist=["*"])

@@ -5,8 +5,8 @@ import pathlib
 import sys
 
 import pytest
-from array_record.python.array_record_module import ArrayRecordReader
 
+from convert_support import read
 from headrace import records
 from support import run_script
 
@@ -50,7 +50,7 @@ SCRIPT = """
 
 
 def contents(folder):
-    return {path.name: ArrayRecordReader(str(path)).read_all() for path in folder.iterdir()}
+    return {path.name: read(path) for path in folder.iterdir()}
 
 
 @pytest.mark.skipif(not BEAM_FOLDER.exists(), reason="`./dev test` installs Beam")

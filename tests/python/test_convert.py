@@ -1,4 +1,4 @@
-"""Converting and writing datasets, checked with array-record and TensorFlow."""
+"""`records.convert` and `headrace convert`, checked with array-record and TensorFlow."""
 
 import gzip
 import io
@@ -13,13 +13,11 @@ import tarfile
 import tempfile
 import zlib
 
-import numpy as np
 import pytest
-from array_record.python.array_record_module import ArrayRecordReader
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import headrace as grain
+from convert_support import identities, read
 from headrace import DataError, _cli, records, sources
 from headrace._convert import copying
 from support import block_size, run_script, wait_until, write_array_record
@@ -38,16 +36,8 @@ def write_shards(folder, shards):
     return [write_tfrecord(folder / name, items) for name, items in zip(names, shards, strict=True)]
 
 
-def read(path):
-    return ArrayRecordReader(str(path)).read_all()
-
-
 def names_of(paths):
     return [os.path.basename(path) for path in paths]
-
-
-def identities(folder):
-    return {path.name: (path.stat().st_ino, path.stat().st_ctime_ns) for path in folder.iterdir()}
 
 
 def features_of(record):
@@ -367,62 +357,3 @@ def test_urls_are_read_and_written(inputs):
         assert list(sources.ArrayRecordDataSource(paths)) == SHARDS[0]
     finally:
         fsspec.filesystem("memory").rm("/convert", recursive=True)
-
-
-def _pipeline():
-    ds = grain.MapDataset.range(20).shuffle(seed=1).filter(lambda number: number % 3)
-    return ds.random_map(lambda number, rng: {"n": number, "r": rng.integers(99, size=2)}, seed=2)
-
-
-@pytest.mark.parametrize("slots", [0, 1, 3, 64])
-@pytest.mark.parametrize("kind", [lambda ds: ds, lambda ds: ds.to_iter_dataset(), iter, list])
-def test_write_keeps_the_order_across_shards(kind, slots, out):
-    expected = list(map(records.encode_example, _pipeline()))
-    with block_size(slots):
-        paths = records.write(kind(_pipeline()), out / "a.array_record@3")
-    assert sorted(os.listdir(out)) == [f"a.array_record-0000{at}-of-00003" for at in range(3)]
-    assert [record for path in paths for record in read(path)] == expected
-
-
-def test_write_takes_the_format_from_the_name(out):
-    (path,) = records.write(["é", bytearray(b"b")], out / "a.tfrecord.gz")
-    assert gzip.decompress(pathlib.Path(path).read_bytes())[12:14] == "é".encode()
-    assert list(sources.TFRecordDataSource(path)) == ["é".encode(), b"b"]
-    paths = records.write(sources.TFRecordDataSource(path), out / "b@3")
-    assert list(map(read, paths)) == [[], ["é".encode()], [b"b"]]
-
-
-def test_write_copes_with_a_function_that_reuses_its_array(out):
-    buffer = np.zeros(1, np.int64)
-
-    def fill(number):
-        buffer[0] = number
-        return {"n": buffer}
-
-    def numbers():
-        yield from map(fill, range(9))
-
-    for at, ds in enumerate([numbers(), grain.MapDataset.range(9).to_iter_dataset().map(fill)]):
-        (path,) = records.write(ds, out / str(at))
-        assert read(path) == [records.encode_example({"n": number}) for number in range(9)]
-
-
-def test_a_failed_write_changes_nothing(out):
-    records.write([b"a", b"b"], out / "a@2")
-    before = identities(out)
-    with pytest.raises(FileExistsError):
-        records.write([b"c"], out / "a@2")
-    with pytest.raises(TypeError, match=r"element 3 cannot become a record: .*not int"):
-        records.write(grain.MapDataset.source([b"c", b"d", b"e", 5]), out / "a@2", overwrite=True)
-    with pytest.raises(ZeroDivisionError):
-        records.write(grain.MapDataset.range(4).map(lambda n: bytes(3 // (3 - n))), out / "b@2")
-    with pytest.raises(ValueError, match="never ends"):
-        records.write(grain.MapDataset.source([b"c"]).repeat(), out / "b")
-    assert identities(out) == before
-
-
-def test_write_can_replace_the_shards_that_it_reads(out):
-    paths = records.write(SHARDS[0], out / "a@2")
-    ds = grain.MapDataset.source(sources.ArrayRecordDataSource(paths))[::-1]
-    records.write(ds, out / "a@2", overwrite=True)
-    assert read(paths[0]) + read(paths[1]) == SHARDS[0][::-1]

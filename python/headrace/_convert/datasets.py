@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-
 import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
