@@ -38,6 +38,13 @@ bool holds_bytes(const Array& array) {
   return array.dtype == DType::kBytes || std::ranges::any_of(array.children, holds_bytes);
 }
 
+// A struct's offset applies to its fields, and so to theirs.
+void skip_rows(Array& array, int64_t count) {
+  array.first += count;
+  if (array.kind != Kind::kStruct) return;
+  for (Array& child : array.children) skip_rows(child, count);
+}
+
 // Some consecutive items.
 struct Items {
   const Array* array;
@@ -208,7 +215,7 @@ Array::Array(const CSchema& schema, const CArray& array)
     children.emplace_back(*schema.children[child], *array.children[child]);
   if (format == "+s") {
     kind = Kind::kStruct;
-    for (Array& child : children) child.first += first;
+    for (Array& child : children) skip_rows(child, first);
     return;
   }
   if (format == "+l" || format == "+L" || format == "+m" || format.starts_with("+w:")) {

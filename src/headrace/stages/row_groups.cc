@@ -125,8 +125,8 @@ class RowGroupSource final : public Source {
 
 }  // namespace
 
-// One call of read(). Rows are copied out of all the groups at hand before another is decoded, so
-// that the call holds on to no group that the cache has dropped.
+// One call of read(). Rows are copied out of all the groups at hand before more are decoded, so
+// that the call holds on to little that the cache has dropped.
 class RowGroupSet::Reading {
  public:
   Reading(const RowGroupSet& set, PositionSpan positions, Workspace& workspace)
@@ -141,7 +141,7 @@ class RowGroupSet::Reading {
 
   ColumnPtr run() {
     while (!needed_.empty()) {
-      if (!find_cached() && !decode_one()) {
+      if (!find_cached() && !decode_some()) {
         const size_t busy = needed_.begin()->first;
         if (!decode_after(busy)) cache_.await(key_of(busy));
         continue;
@@ -175,12 +175,20 @@ class RowGroupSet::Reading {
     return first != nullptr;
   }
 
-  bool decode_one() {
+  // Each copy goes through all the requests, so small groups are decoded many at a time.
+  bool decode_some() {
+    const GroupOutcome* first = nullptr;
+    size_t bytes = 0;
     for (auto& [group, outcome] : needed_) {
-      outcome = make(group);
-      if (outcome) return true;
+      GroupOutcomePtr made = make(group);
+      if (!made) continue;
+      if (first == nullptr) first = made.get();
+      if (made->signature != first->signature) break;
+      bytes += made->group.bytes;
+      outcome = std::move(made);
+      if (bytes > cache_.capacity() / 4) break;
     }
-    return false;
+    return first != nullptr;
   }
 
   // Rather than wait for another thread, a reader in order prepares the next group, if there is
