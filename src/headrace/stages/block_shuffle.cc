@@ -44,8 +44,8 @@ class BlockShuffle final : public IndexStage {
         if (position < base || position >= base + size) break;
         offsets.push_back(static_cast<uint64_t>(position - base));
       }
-      Permutation(size - 1, static_cast<uint32_t>(Draws(order->key + window).next()))
-          .apply(offsets);
+      const auto seed = static_cast<uint32_t>(Draws(order->key + window).next());
+      Permutation(size - 1, seed, kRounds).apply(offsets);
       for (const uint64_t shuffled : offsets) {
         const Position place = within.front() + static_cast<Position>(shuffled);
         const size_t rank = first + (std::ranges::upper_bound(within, place) - within.begin() - 1);
@@ -57,6 +57,9 @@ class BlockShuffle final : public IndexStage {
   }
 
  private:
+  // With the four of `shuffle`, neighbours come from one block a quarter more often than by chance.
+  static constexpr int kRounds = 12;
+
   struct Order {
     uint32_t epoch = 0;
     uint64_t key = 0;
