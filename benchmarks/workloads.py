@@ -8,6 +8,7 @@ import image_workloads
 import maxtext_workloads
 import record_workloads
 import service_workloads
+import shard_workloads
 import token_workloads
 
 WORKLOADS = {
@@ -18,5 +19,6 @@ WORKLOADS = {
     **augment_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
     **token_workloads.WORKLOADS,
+    **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
 }

@@ -1,5 +1,6 @@
 // Writes valid inputs for each fuzz target into FOLDER/<target>/.
 
+#include <charconv>
 #include <iostream>
 
 #include "../cpp/image_files.h"
@@ -100,6 +101,23 @@ void text_seeds(Sink add) {
       "<script>x</script>&notit; \ufb01 \U0001f469\u200d\U0001f467\n");
 }
 
+// The target fills in the checksums, and adds the end marker.
+void tar_seeds(Sink add) {
+  const auto member = [](std::string_view name, char type, std::string_view content) {
+    std::string blocks(content.empty() ? 512 : 1024, '\0');
+    name.copy(blocks.data(), name.size());
+    std::to_chars(&blocks[124], &blocks[135], content.size(), 8);
+    blocks[148] = '=';
+    blocks[156] = type;
+    content.copy(&blocks[512], content.size());
+    return blocks;
+  };
+  add("tar",
+      member("d/a.jpg", '0', "one") + member("d/._a", '0', "") + member("d/a.\xff", '0', ""));
+  add("tar", member("", 'L', "long.txt") + member("l", '0', "") + member("d/", '5', ""));
+  add("tar", member("", 'x', "12 path=a.b\n10 size=0\n") + member("a", '0', ""));
+}
+
 std::string delimited(uint64_t number, std::string_view payload) {
   std::string message;
   append_delimited_field(message, number, payload);
@@ -138,6 +156,7 @@ int main(int argc, char** argv) try {
   headrace::example_seeds(add);
   headrace::text_seeds(add);
   for (const std::string& file : headrace::image::sample_images()) add("image", file);
+  headrace::tar_seeds(add);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
