@@ -70,6 +70,7 @@ def local_ray():
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # So it keeps to loopback.
         patch.delenv("HEADRACE_TOKEN")  # Ray's processes are not to inherit it.
+        assert "ray" not in sys.modules  # It reads those when it is imported.
         ray = importlib.import_module("ray")
         handler = signal.getsignal(signal.SIGTERM)
         ray.init(
