@@ -195,7 +195,7 @@ class ArrayRecordWriter(_Writer):
     ) -> None:
         super().__init__(
             as_path(path, storage_options),
-            lambda *names: _native.array_record_writer(*names, options),
+            lambda name, location: _native.array_record_writer(name, location, options),
         )
 
 
@@ -216,7 +216,7 @@ class TFRecordWriter(_Writer):
             raise ValueError(f"compression must be None, 'gzip' or 'zlib', not {compression!r}")
         super().__init__(
             as_path(path, storage_options),
-            lambda *names: _native.tfrecord_writer(*names, container),
+            lambda name, location: _native.tfrecord_writer(name, location, container),
         )
         self._usable()
 
