@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -22,8 +23,9 @@ _DTYPES = ("bytes", "bool", "bfloat16", "float16", "float32", "float64", *_INTEG
 class ParseTfds(Operator):
     """Parses a record of a `TfdsDataSource` into nested dicts, as `tfds.data_source` does.
 
-    A Sequence or Dataset adds a first axis to each array within it. One inside another gives lists
-    of arrays. An image operator that follows decodes only the part of the image that it keeps.
+    A Sequence or Dataset adds a first axis to each array within it. One inside another gives lists,
+    and so does one of images or tensors whose size is not fixed. An image operator that follows
+    decodes only the part of the image that it keeps.
 
     Attributes:
         features: `source.features`, or some of them.
@@ -34,7 +36,7 @@ class ParseTfds(Operator):
     decode_images: bool = dataclasses.field(default=True, kw_only=True)
 
     def __new__(cls, features: Features | None = None, **options: Any) -> Self:
-        is_ragged = any(len(feature.lengths) > 1 for _, feature in leaves(features or {}))
+        is_ragged = bool(_ragged_leaves(features or {}, options.get("decode_images", True)))
         chosen: Any = _ParseRaggedTfds if is_ragged and cls is ParseTfds else cls
         instance: Self = super().__new__(chosen)
         return instance
@@ -54,27 +56,52 @@ class ParseTfds(Operator):
 class _ParseRaggedTfds(ParseTfds):
     """The engine has no column of lists, so this cuts the flat arrays that it parses."""
 
-    _ragged: list[tuple[tuple[str, ...], str]]
+    _ragged: list[tuple[tuple[str, ...], TfdsFeature]]
 
     def _normalize(self) -> None:
         super()._normalize()
-        ragged = [(path, leaf.key) for path, leaf in leaves(self.features) if len(leaf.lengths) > 1]
-        freeze(self, _ragged=ragged)
+        freeze(self, _ragged=_ragged_leaves(self.features, self.decode_images))
 
     def map(self, element: Any) -> Any:
         parsed = super().map(element)
-        for (*above, last), key in self._ragged:
+        for (*above, last), feature in self._ragged:
             parent = parsed
             for name in above:
                 parent = parent[name]
-            items, *levels = parent[last].values()
+            items, *levels = parent[last].values() if len(feature.lengths) > 1 else [parent[last]]
+            if isinstance(items, dict):
+                shapes = items["shapes"].tolist()
+                parts = _cut(items["numbers"], list(map(math.prod, shapes)), feature)
+                items = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
             for lengths in reversed(levels):
-                bounds = [0, *itertools.accumulate(lengths.tolist())]
-                if bounds[-1] != len(items) or lengths.min(initial=0) < 0:
-                    raise DataError(f"feature {key!r}: the row lengths do not fit the values")
-                items = [items[begin:end] for begin, end in itertools.pairwise(bounds)]
+                items = _cut(items, lengths.tolist(), feature)
             parent[last] = items
         return parsed
+
+
+def _cut(items: Any, lengths: list[int], feature: TfdsFeature) -> list[Any]:
+    bounds = [0, *itertools.accumulate(lengths)]
+    if bounds[-1] != len(items) or min(lengths, default=0) < 0:
+        raise DataError(f"feature {feature.key!r}: the row lengths do not fit the values")
+    return [items[begin:end] for begin, end in itertools.pairwise(bounds)]
+
+
+def _is_decoded(feature: TfdsFeature, decodes_images: bool) -> bool:
+    return decodes_images if feature.encoding == "image" else feature.encoding != "none"
+
+
+def _has_uneven_items(feature: TfdsFeature) -> bool:
+    return bool(feature.lengths) and None in feature.shape
+
+
+def _ragged_leaves(
+    features: Features, decodes_images: bool
+) -> list[tuple[tuple[str, ...], TfdsFeature]]:
+    return [
+        (path, leaf)
+        for path, leaf in leaves(features)
+        if len(leaf.lengths) > 1 or (_has_uneven_items(leaf) and _is_decoded(leaf, decodes_images))
+    ]
 
 
 def _frozen(features: Features) -> Features:
@@ -128,9 +155,13 @@ def _native_leaves(
         stored = {f"{key}/value": Feature(bytes, axis), f"{key}/shape": shapes}
     else:
         stored = {key: Feature(bytes, axis)}
-    if feature.encoding in ("bytes", "zlib") or (feature.encoding == "image" and decodes_images):
-        shape = shape_argument(feature.shape)
-        leaf["codec"] = {"encoding": feature.encoding, "dtype": feature.dtype, "shape": shape}
+    if _is_decoded(feature, decodes_images):
+        leaf["codec"] = {
+            "encoding": feature.encoding,
+            "dtype": feature.dtype,
+            "shape": shape_argument(feature.shape),
+            "flat": _has_uneven_items(feature),
+        }
     described = {name: each._description() for name, each in stored.items()}
     if len(feature.lengths) < 2:
         yield leaf | {"stored": described}

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-
 from typing import Any
 
 from headrace import _native, _storage

@@ -70,7 +70,8 @@ struct TfdsCodec::Item {
 };
 
 TfdsCodec::TfdsCodec(const Json& description)
-    : dtype_(parse_dtype(description.at("dtype").as_string())) {
+    : is_flat_(description.at("flat").as_bool()),
+      dtype_(parse_dtype(description.at("dtype").as_string())) {
   const std::string& name = description.at("encoding").as_string();
   encoding_ = name == "image"  ? Encoding::kImage
               : name == "zlib" ? Encoding::kZlib
@@ -154,6 +155,12 @@ RowShapes TfdsCodec::stacked_shapes(const ArrayColumn& strings, std::span<const 
   for (size_t row = 0; row < strings.rows; ++row) {
     const std::span<const Item> own = items.first(strings.shapes.items(row));
     items = items.subspan(own.size());
+    if (is_flat_) {
+      shape = {0};
+      for (const Item& item : own) shape[0] += static_cast<int64_t>(item_count(item.shape));
+      shapes.append(shape);
+      continue;
+    }
     const Shape& common = own.empty() ? of_none : own[0].shape;
     for (const Item& item : own) {
       if (item.shape == common) continue;
@@ -166,6 +173,21 @@ RowShapes TfdsCodec::stacked_shapes(const ArrayColumn& strings, std::span<const 
     shapes.append(shape);
   }
   return shapes;
+}
+
+ColumnPtr TfdsCodec::listed_shapes(const ArrayColumn& strings, std::span<const Item> items,
+                                   size_t rank, Workspace& workspace) {
+  RowShapes shapes;
+  for (size_t row = 0; row < strings.rows; ++row)
+    shapes.append(
+        Shape{static_cast<int64_t>(strings.shapes.items(row)), static_cast<int64_t>(rank)});
+  ArrayBuilder output(DType::kInt64, Form::kArray, std::move(shapes), workspace);
+  auto next = items.begin();
+  for (size_t row = 0; row < strings.rows; ++row) {
+    for (size_t i = 0; i < strings.shapes.items(row); ++i, ++next)
+      std::ranges::copy(next->shape, output.row_as<int64_t>(row) + i * rank);
+  }
+  return output.finish();
 }
 
 ColumnPtr TfdsCodec::decode(const ArrayColumn& strings, const ArrayColumn* shapes,
@@ -199,9 +221,11 @@ ColumnPtr TfdsCodec::decode(const ArrayColumn& strings, const ArrayColumn* shape
   ArrayBuilder output(dtype_, form, std::move(stacked), workspace);
   auto next = items.begin();
   for (size_t row = 0; row < strings.rows; ++row) {
-    const size_t count = strings.shapes.items(row);
-    const size_t bytes = count == 0 ? 0 : output.column().row_bytes(row) / count;
-    for (size_t i = 0; i < count; ++i, ++next) next->target = {output.row(row) + i * bytes, bytes};
+    char* target = output.row(row);
+    for (size_t i = 0; i < strings.shapes.items(row); ++i, ++next) {
+      next->target = {target, item_count(next->shape) * item_size(dtype_)};
+      target += next->target.size();
+    }
   }
   workspace.parallel_for(items.size(), output.bytes() * cost, [&](size_t begin, size_t end) {
     image::Canvases canvases;
@@ -217,7 +241,11 @@ ColumnPtr TfdsCodec::decode(const ArrayColumn& strings, const ArrayColumn* shape
       }
     }
   });
-  return output.finish();
+  if (!is_flat_) return output.finish();
+  const auto both = std::make_shared<DictColumn>(strings.rows);
+  both->set("numbers", output.finish());
+  both->set("shapes", listed_shapes(strings, items, pattern_.size(), workspace));
+  return both;
 }
 
 }  // namespace headrace::ops

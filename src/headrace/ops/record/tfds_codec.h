@@ -10,7 +10,8 @@ namespace headrace::ops {
 class TfdsCodec {
  public:
   // From "encoding" ("bytes", "zlib" or "image"), and an item's "dtype" and "shape", in which any
-  // dimension may be free.
+  // dimension may be free. With "flat", a row's items may differ in shape: the result is then a
+  // dict of their "numbers", joined, and their "shapes".
   explicit TfdsCodec(const Json& description);
 
   // The mode in which DecodeImage gives the same pixels, if there is one.
@@ -30,7 +31,11 @@ class TfdsCodec {
   void write_image(const Item& item, image::Canvases& canvases) const;
   RowShapes stacked_shapes(const ArrayColumn& strings, std::span<const Item> items) const;
 
+  static ColumnPtr listed_shapes(const ArrayColumn& strings, std::span<const Item> items,
+                                 size_t rank, Workspace& workspace);
+
   Encoding encoding_;
+  bool is_flat_;
   DType dtype_;
   Shape pattern_;
   image::DecodeOptions options_;
