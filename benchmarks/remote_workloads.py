@@ -7,7 +7,6 @@ import pathlib
 import random
 import subprocess
 import sys
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,7 +22,6 @@ BATCH = 64
 TARGET_RATE = 2000
 PEER_THREADS = 16  # Grain's default.
 BUCKET = inputs.FOLDER / "bucket"
-
 
 
 def _record(number: int) -> bytes:
@@ -78,9 +76,7 @@ def _shuffled(scheme: str, paths: list[str]) -> Start:
     import headrace
 
     open_source = _opener(scheme, paths)
-    return lambda: iter(
-        headrace.MapDataset.source(open_source()).shuffle(1).repeat().batch(BATCH)
-    )
+    return lambda: iter(headrace.MapDataset.source(open_source()).shuffle(1).repeat().batch(BATCH))
 
 
 def _on_threads(paths: list[str]) -> Start:

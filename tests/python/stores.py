@@ -12,6 +12,7 @@ import shutil
 import socket
 import struct
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -21,6 +22,7 @@ import pytest
 # No client may look for a metadata server, or for any endpoint but the one that it is given.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["GCSFS_NO_TELEMETRY"] = "true"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 HOST = "127.0.0.1"
@@ -158,8 +160,9 @@ def options_for(scheme, port):
 def seaweed(folder):
     """SeaweedFS's S3 port. It checks signatures."""
     s3fs = pytest.importorskip("s3fs")
-    if not (program := shutil.which("weed")):
-        pytest.skip("SeaweedFS's `weed` is not on the PATH")
+    program = shutil.which("weed", path=f"{sys.prefix}/seaweedfs/bin") or shutil.which("weed")
+    if not program:
+        pytest.skip("SeaweedFS's `weed` is not installed")
     keys = [{"accessKey": "dummy", "secretKey": "dummy"}]
     user = {"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))

@@ -73,7 +73,9 @@ class _Rows:
         is_remote = self._is_ours and isinstance(path, str) and _storage.is_url(path)
         with self._naming_damage(None):
             options = {"page_checksum_verification": True, **read_kwargs}
-            self._file = parquet.ParquetFile(_storage.open_binary(path) if is_remote else path, **options)
+            self._file = parquet.ParquetFile(
+                _storage.open_binary(path) if is_remote else path, **options
+            )
         metadata = self._file.metadata
         self._sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
         self._group = self._taken = 0

@@ -81,7 +81,9 @@ class Store:
         return version_in(details)
 
     def _upload(self, path: str, local: str) -> None:
-        hidden = posixpath.join(posixpath.dirname(path), f".headrace-{secrets.token_hex(8)}.partial")
+        hidden = posixpath.join(
+            posixpath.dirname(path), f".headrace-{secrets.token_hex(8)}.partial"
+        )
         try:
             self.filesystem.put_file(local, hidden)
             self.filesystem.mv(hidden, path)

@@ -18,7 +18,9 @@ class RecordDataSource(Generic[T_co]):
     _FORMAT: ClassVar[_native.RecordFormat]
     _REPR_NAME: ClassVar[str]
 
-    def __init__(self, paths: Paths, storage_options: StorageOptions = None, **options: Any) -> None:
+    def __init__(
+        self, paths: Paths, storage_options: StorageOptions = None, **options: Any
+    ) -> None:
         self._options = options
         shards = find_shards(paths, storage_options)
         self._paths = [shard.name for shard in shards]
@@ -73,7 +75,9 @@ class RecordDataSource(Generic[T_co]):
         self._open_on_demand()
 
     def _open_on_demand(self) -> None:
-        self._records = _native.open_records(self._FORMAT, self._shards, versions=self._versions, **self._options)
+        self._records = _native.open_records(
+            self._FORMAT, self._shards, versions=self._versions, **self._options
+        )
 
     def _read(self, keys: Sequence[SupportsIndex]) -> list[T_co]:
         indices = list(map(operator.index, keys))

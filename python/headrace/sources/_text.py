@@ -24,8 +24,16 @@ class TextLineDataSource(RecordDataSource[str]):
     _FORMAT = _native.RecordFormat.TEXT_LINES
     _REPR_NAME = "TextLineDataSource"
 
-    def __init__(self, paths: Paths, *, skip_blank_lines: bool = False, storage_options: StorageOptions = None) -> None:
-        super().__init__(paths, storage_options, **({"skip_blank_lines": True} if skip_blank_lines else {}))
+    def __init__(
+        self,
+        paths: Paths,
+        *,
+        skip_blank_lines: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        super().__init__(
+            paths, storage_options, **({"skip_blank_lines": True} if skip_blank_lines else {})
+        )
 
 
 class JsonlDataSource(RecordDataSource[dict[str, Any]]):
@@ -43,8 +51,18 @@ class JsonlDataSource(RecordDataSource[dict[str, Any]]):
     _FORMAT = _native.RecordFormat.JSON_LINES
     _REPR_NAME = "JsonlDataSource"
 
-    def __init__(self, paths: Paths, columns: Sequence[str] | None = None, *, storage_options: StorageOptions = None) -> None:
-        super().__init__(paths, storage_options, **({} if columns is None else {"columns": _column_names(columns)}))
+    def __init__(
+        self,
+        paths: Paths,
+        columns: Sequence[str] | None = None,
+        *,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        super().__init__(
+            paths,
+            storage_options,
+            **({} if columns is None else {"columns": _column_names(columns)}),
+        )
 
 
 def _column_names(columns: Sequence[str]) -> list[str]:
