@@ -260,9 +260,9 @@ def test_passing_faults_are_retried(folder, fault):
         applies = is_read(request) or fault not in ("cut", "short")
         return fault if applies and attempts[key] == 1 else None
 
+    url = write(folder / "a", contents := some_records(20, 40_000))
     folder.proxy.fault = spoil_first_attempt
-    contents = some_records(20, 40_000)
-    source = ArrayRecordDataSource(write(folder / "a", contents))
+    source = ArrayRecordDataSource(url)
     assert list(shuffled(source)) == list(shuffled(contents))
     assert min(count for key, count in attempts.items() if key[2] not in (None, "bytes=0-0")) > 1
 
@@ -305,6 +305,7 @@ def test_s3_where_links_are_refused(folder):
     folder.proxy.fault = lambda request: 403 if "Signature" in request.path else None
     source = ArrayRecordDataSource(url)
     assert source[0] == b"old"
+    assert any("Signature" in path for _, path, _ in folder.proxy.requests)
     write(url, [b"new"])
     with pytest.raises(OSError, match="replaced"):
         source[0]
@@ -337,10 +338,21 @@ def test_an_object_appears_whole_or_not_at_all(folder):
 
 
 @on_http
-def test_a_refused_upload_raises(folder):
+def test_an_upload_is_retried_or_raises(folder):
+    faults = iter([503, "reset"])
+    folder.proxy.fault = lambda request: next(faults, None)
+    assert list(ArrayRecordDataSource(write(folder / "a", [b"x"]))) == [b"x"]
     folder.proxy.fault = lambda request: 403
     with pytest.raises(PermissionError, match=folder.url):
         write(folder / "a", [b"x"])
+
+
+@on_s3
+def test_an_upload_in_parts(folder):
+    content = random.Random(0).randbytes(1 << 20) * 101
+    _storage.write_bytes(folder / "a", content)
+    assert sum("partNumber" in path for _, path, _ in folder.proxy.requests) > 1
+    assert _storage.open_binary(folder / "a").read_at(len(content) - 99, 999) == content[-99:]
 
 
 @on_http

@@ -50,6 +50,7 @@ _PASSING = {
     errno.EHOSTUNREACH,
     errno.ENETUNREACH,
     errno.EPIPE,
+    errno.EREMOTEIO,
     errno.ETIMEDOUT,
 }
 _QUERY = re.compile(r"(://[^\s?]*)\?\S+")
@@ -72,7 +73,7 @@ def replaced() -> OSError:
 
 
 def short_read(count: int, wanted: int) -> OSError:
-    return OSError(errno.EAGAIN, f"The store gave {count} bytes of {wanted}")
+    return OSError(errno.EREMOTEIO, f"The store gave {count} bytes of {wanted}")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -82,9 +83,10 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status_of(error: BaseException) -> object:
+    """As botocore, gcsfs and aiohttp keep it."""
     if isinstance(response := getattr(error, "response", None), dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return getattr(error, "status", None) or getattr(error, "code", None)
+    return getattr(error, "code" if type(error).__name__ == "HttpError" else "status", None)
 
 
 def code_of(error: BaseException) -> int:

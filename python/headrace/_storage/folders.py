@@ -89,22 +89,23 @@ def names_in(url: str) -> list[str]:
 def files_under(url: str) -> dict[str, str]:
     """By path from `url`: the size, a space and the tag of each file, or nothing if unknown."""
 
-    def find(system: Any, path: str) -> list[tuple[str, Details]]:
+    def find(system: Any, path: str) -> dict[str, str]:
         start = len(path.rstrip("/")) + 1
-        found = system.find(path, detail=True).items()
-        return [(name[start:], details) for name, details in found if details["type"] == "file"]
+        return {
+            name[start:]: "{} {}".format(*version_in(details))
+            for name, details in system.find(path, detail=True).items()
+            if details["type"] == "file"
+        }
 
-    def walk(folder: str, prefix: str) -> Iterator[tuple[str, Details]]:
+    def walk(folder: str, prefix: str) -> Iterator[str]:
         for name, details in _entries(folder).items():
             if details["type"] == "directory":
                 yield from walk(join(folder, name), f"{prefix}{name}/")
             else:
-                yield prefix + name, details
+                yield prefix + name
 
-    return {
-        name: "" if details.get("size") is None else "{} {}".format(*version_in(details))
-        for name, details in (walk(url, "") if store_of(url).has_folders else _ask(url, find))
-    }
+    # Only a bucket's listing is known to spell a version as its objects do.
+    return dict.fromkeys(walk(url, ""), "") if store_of(url).has_folders else _ask(url, find)
 
 
 def _magic_in(url: str) -> re.Match[str] | None:

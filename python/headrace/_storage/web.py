@@ -4,6 +4,7 @@ import errno
 import functools
 import logging
 import os
+import ssl
 import time
 import urllib.request
 from typing import Any
@@ -103,22 +104,30 @@ class HttpStore(Store):
         return await _get(session, link, offset, size, expected, **self.filesystem.kwargs)
 
 
+def _tls_of(verify: Any) -> ssl.SSLContext | bool:
+    """The authorities that botocore would trust."""
+    if verify is None:
+        verify = os.environ.get("AWS_CA_BUNDLE") or os.environ.get("REQUESTS_CA_BUNDLE") or True
+    if isinstance(verify, bool):
+        return verify
+    return ssl.create_default_context(**{"capath" if os.path.isdir(verify) else "cafile": verify})
+
+
 class S3Store(Bucket):
     """s3fs signs a link once for each object, since signing each request takes far more CPU.
 
-    Where links are refused, or would get around the user's proxy or certificates, s3fs does it all.
+    Where links are refused, or would get around the user's proxy or certificate, s3fs does it all.
     """
 
     def __init__(self, filesystem: Any) -> None:
         super().__init__(filesystem)
         self._web = fsspec.filesystem("http", get_client=new_session, skip_instance_cache=True)
         self._links: dict[str, tuple[yarl.URL, float]] = {}
-        has_own_transport = (
-            "verify" in filesystem.client_kwargs
-            or filesystem.config_kwargs.keys() & {"proxies", "client_cert"}
-            or urllib.request.getproxies_environment().keys() & {"http", "https"}
-            or "AWS_CA_BUNDLE" in os.environ
-        )
+        has_own_transport = filesystem.config_kwargs.keys() & {
+            "proxies",
+            "client_cert",
+        } or urllib.request.getproxies_environment().keys() & {"http", "https"}
+        self._tls = _tls_of(filesystem.client_kwargs.get("verify"))
         self._links_from = float("inf") if has_own_transport else 0.0
 
     async def describe(self, url: str) -> Version:
@@ -137,7 +146,9 @@ class S3Store(Bucket):
         session = await self._web.set_session()
         try:
             link = await self._link(url)
-            return await _get(session, link, offset, size, expected, allow_redirects=False)
+            return await _get(
+                session, link, offset, size, expected, allow_redirects=False, ssl=self._tls
+            )
         except faults.Refusal as refusal:
             if refusal.status > 403:
                 raise

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <tuple>
 #include <utility>
 
@@ -80,8 +81,9 @@ std::shared_ptr<const BlockCache> BlockCache::from_environment() {
     std::pair<std::string, uint64_t> setting;
     std::weak_ptr<const BlockCache> cache;
   };
-  const uint64_t limit = Limit(kVariable, 0).bytes();
-  if (limit == 0) return nullptr;
+  const char* text = std::getenv(kVariable);
+  if (text == nullptr || *text == '\0' || std::string_view(text) == "0") return nullptr;
+  const uint64_t limit = parse_byte_size(text, kVariable);
   if (limit < kSetBytes) fail(ErrorKind::kValue, kVariable, " must be 0, or at least 2 MB");
   const std::pair setting{cache_folder("remote"), limit};
   if (setting.first.empty()) return nullptr;

@@ -69,9 +69,9 @@ class RemoteFile final : public File {
 
   // The transfers that cover some extents, as they are found.
   struct Cover {
-    Transfers all;    // By offset.
-    Transfers fresh;  // Those yet to be started.
-    Transfers inherited;
+    Transfers all;      // By offset.
+    Transfers fresh;    // Those yet to be started.
+    Transfers useless;  // Destroyed once the lock is free.
     Extent open{0, 0};  // What the next fresh one has so far.
     uint64_t reached = 0;
   };
@@ -112,8 +112,8 @@ class RemoteFile final : public File {
     auto entry = by_end_.upper_bound(begin);
     while (entry != by_end_.end() && entry->second.offset < end) {
       TransferPtr transfer = entry->second.transfer.lock();
-      if (transfer && !transfer->is_inherited()) return transfer;
-      if (transfer) cover.inherited.push_back(std::move(transfer));
+      if (transfer && transfer->is_worth_joining()) return transfer;
+      if (transfer) cover.useless.push_back(std::move(transfer));
       entry = by_end_.erase(entry);
     }
     return nullptr;
@@ -195,12 +195,7 @@ class FileInOrder final : public File {
 
   void read(std::span<const ReadRequest> requests) const override {
     if (!requests.empty()) move_to(requests.front().extent.offset / kPiece);
-    try {
-      file_->read(requests);
-    } catch (const SystemError&) {
-      replace({});  // So that the next read asks the store again.
-      throw;
-    }
+    file_->read(requests);
   }
 
  private:

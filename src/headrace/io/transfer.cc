@@ -16,11 +16,16 @@ std::atomic<StoreClient*> installed{nullptr};
 Transfer::Transfer(Request request)
     : request_(std::move(request)), generation_(fork_generation()) {}
 
-bool Transfer::is_inherited() const { return generation_ != fork_generation(); }
+bool Transfer::is_worth_joining() const {
+  constexpr Nanoseconds kPartOfDuration = 100;
+  if (generation_ != fork_generation()) return false;
+  return !is_done_ || !reply_.error || wall_time() - ended_ < (ended_ - began_) / kPartOfDuration;
+}
 
 void Transfer::finish(Reply reply) {
   const std::lock_guard lock(mutex_);
   reply_ = std::move(reply);
+  ended_ = wall_time();
   is_done_ = true;
   finished_.notify_all();
 }

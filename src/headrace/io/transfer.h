@@ -44,8 +44,9 @@ class Transfer {
 
   const Request& request() const { return request_; }
 
-  // Whether it was made before a fork, and so may never end in this process.
-  bool is_inherited() const;
+  // Whether a new read should join it rather than ask again. One from before a fork may never end.
+  // A failure stands for a moment, so the records of its block do not each take as long to fail.
+  bool is_worth_joining() const;
 
   // Call one of them once, on any thread.
   void finish(Reply reply);
@@ -61,6 +62,8 @@ class Transfer {
  private:
   const Request request_;
   const uint64_t generation_;
+  const Nanoseconds began_ = wall_time();
+  Nanoseconds ended_ = 0;
   std::mutex mutex_;
   std::condition_variable finished_;
   std::atomic<bool> is_done_{false};
