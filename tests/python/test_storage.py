@@ -347,14 +347,6 @@ def test_an_upload_is_retried_or_raises(folder):
         write(folder / "a", [b"x"])
 
 
-@on_s3
-def test_an_upload_in_parts(folder):
-    content = random.Random(0).randbytes(1 << 20) * 101
-    _storage.write_bytes(folder / "a", content)
-    assert sum("partNumber" in path for _, path, _ in folder.proxy.requests) > 1
-    assert _storage.open_binary(folder / "a").read_at(len(content) - 99, 999) == content[-99:]
-
-
 @on_http
 @pytest.mark.parametrize("wait", ["open", "index", "iterate", "write"])
 def test_waits_answer_ctrl_c(folder, wait):

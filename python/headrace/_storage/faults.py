@@ -100,16 +100,16 @@ def code_of(error: BaseException) -> int:
         names = {kind.__name__ for kind in type(cause).__mro__}
         if "SSLCertVerificationError" in names:
             return errno.EPROTO
-        code = getattr(cause, "errno", None)
+        code: int = getattr(cause, "errno", None) or 0
         if code in _PASSING:
-            return int(code)
+            return code
         for kind, meaning in _BY_TYPE.items():
             if isinstance(cause, kind):
                 return meaning
         if names & _BROKEN_CONNECTIONS:
             return errno.ECONNRESET
         if code in errno.errorcode:
-            return int(code)
+            return code
     return errno.EIO
 
 
