@@ -68,7 +68,7 @@ def _array_record(path: str) -> Report:
     codec = re.search(r"\b(zstd|brotli|snappy)\b", options)
     return {
         "records": records,
-        "compression": codec[1] if codec else "yes" if is_compressed and chunks else "none",
+        "compression": codec[1] if codec else "unnamed" if is_compressed and chunks else "none",
         "decoded_bytes": decoded,
         "groups": chunks,
         "group_size": -(-records // chunks) if chunks else 0,
