@@ -164,6 +164,17 @@ def test_columns(tmp_path):
         ParquetDataSource(f"{one}[0:2]")
 
 
+def test_fields_of_structs_as_columns(tmp_path):
+    images = [{"path": "p", "bytes": b"1", "size": {"w": 2}}, None]
+    path = saved(tmp_path / "a", {"image": images, "image.path": ["own", "name"]})
+    source = ParquetDataSource(path, ["image.size.w", "image.bytes", "image.path"])
+    assert list(source) == [
+        {"image.size.w": 2, "image.bytes": b"1", "image.path": "own"},
+        {"image.size.w": None, "image.bytes": None, "image.path": "name"},
+    ]
+    assert ParquetDataSource(path, ["image.bytes", "image"])[0]["image"] == images[0]
+
+
 @pytest.fixture
 def decoded(monkeypatch):
     """The groups that pyarrow is asked for."""

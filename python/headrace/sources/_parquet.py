@@ -21,6 +21,7 @@ class ParquetDataSource(RecordDataSource[dict[str, Any]]):
     Args:
         paths: As for `ArrayRecordDataSource`.
         columns: The columns to read, which each file must have. None gives all of them.
+            `"image.bytes"` names a field of a struct.
         storage_options: For the fsspec file system of the URLs.
     """
 

@@ -71,7 +71,10 @@ class _File:
         with _reader(self.stored, path) as reader:
             self.metadata = reader.metadata
             self.columns = reader.schema_arrow.names
-            self.leaves = [parts[0] for parts in reader.reader.column_paths]
+            self.leaves = [tuple(parts) for parts in reader.reader.column_paths]
+            # A column's own name goes before a field's that is spelled alike.
+            routes = sorted(_routes(reader.schema_arrow), key=len, reverse=True)
+            self.routes = {".".join(route): route for route in routes}
             groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
             self.sizes = [group.num_rows for group in groups]
         if min(self.sizes, default=0) < 0 or sum(self.sizes) != self.metadata.num_rows:
@@ -79,8 +82,9 @@ class _File:
 
     def leaves_of(self, columns: Sequence[str]) -> list[int]:
         """By number, since pyarrow takes a dot in a name for a path."""
-        wanted = set(columns)
-        return [leaf for leaf, column in enumerate(self.leaves) if column in wanted]
+        wanted = {self.routes[name] for name in columns if name in self.routes}
+        depths = set(map(len, wanted))
+        return [i for i, leaf in enumerate(self.leaves) if any(leaf[:n] in wanted for n in depths)]
 
     def stated_bytes(self, number: int, leaves: list[int]) -> int:
         group = self.metadata.row_group(number)
@@ -136,7 +140,8 @@ class ParquetFiles:
             table = reader.reader.read_row_group(group.number, leaves, use_threads=False)
             # The engine trusts the offsets, and that text is UTF-8.
             table.validate(full=True)
-            table = table.select(self._columns)
+            columns = [_follow(table, file.routes[name]) for name in self._columns]
+            table = pa.Table.from_arrays(columns, self._columns)
             plain = pa.schema([_plain_field(field) for field in table.schema])
             table = table if plain.equals(table.schema) else table.cast(plain)
         if len(table) != file.sizes[group.number]:
@@ -163,11 +168,11 @@ class ParquetFiles:
 
     def _check_columns(self, index: int, file: _File) -> None:
         path, present, wanted = self._paths[index], set(file.columns), set(self._columns)
-        if missing := [name for name in self._columns if name not in present]:
+        if missing := [name for name in self._columns if name not in file.routes]:
             cause = f"it has no column {missing[0]!r}, only {file.columns}"
         elif self._takes_all and present != wanted:
             cause = f"the first file lacks its columns {sorted(present - wanted)}; pass `columns`"
-        elif sum(name in wanted for name in file.columns) != len(wanted):
+        elif sum(name in wanted for name in file.columns) != len(wanted & present):
             cause = f"two of its columns have the same name: {file.columns}"
         else:
             return
@@ -185,6 +190,21 @@ class ParquetFiles:
             if first < end:
                 yield Group(index, number, first, end - first, file.stated_bytes(number, leaves))
             start += size
+
+
+def _routes(fields: Any) -> Iterator[tuple[str, ...]]:
+    """The names that lead to each column, and to each field of its structs."""
+    for field in fields:
+        yield (field.name,)
+        if pa.types.is_struct(field.type):
+            yield from ((field.name, *route) for route in _routes(field.type))
+
+
+def _follow(table: Any, route: tuple[str, ...]) -> Any:
+    column = table.column(route[0])
+    for name in route[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    return column
 
 
 def _plain_field(field: Any) -> Any:
