@@ -40,18 +40,16 @@ def _headrace_convert(paths: list[str]) -> Start:
     return _conversions(records.convert, paths)
 
 
-def _tf_data_convert(paths: list[str], in_batches: bool) -> Start:
+def _tf_data_convert(paths: list[str]) -> Start:
     import tensorflow as tf
     from array_record.python.array_record_module import ArrayRecordWriter
 
     def convert_shard(path: str, folder: str) -> None:
         name = os.path.basename(path).replace("tfrecord", "array_record")
         writer = ArrayRecordWriter(os.path.join(folder, name), "group_size:1,zstd:3")
-        ds = tf.data.TFRecordDataset(path)
-        elements = (ds.batch(1024) if in_batches else ds).prefetch(tf.data.AUTOTUNE)
-        found = elements.as_numpy_iterator()
-        for record in itertools.chain.from_iterable(found) if in_batches else found:
-            writer.write(record)
+        for batch in tf.data.TFRecordDataset(path).batch(1024).prefetch(2).as_numpy_iterator():
+            for record in batch:
+                writer.write(record)
         writer.close()
 
     def convert(paths: list[str], folder: str) -> None:
@@ -173,8 +171,7 @@ WORKLOADS = {
     "convert": Workload(
         {
             "Headrace": _entry("tfrecord", _headrace_convert),
-            "tf.data into array_record": _entry("tfrecord", _tf_data_convert, in_batches=False),
-            "the same, in batches": _entry("tfrecord", _tf_data_convert, in_batches=True),
+            "tf.data into array_record": _entry("tfrecord", _tf_data_convert),
             "Headrace on Beam": _entry(
                 "tfrecord", _beam_convert, module="headrace.beam", mode="multi_threading"
             ),
@@ -185,11 +182,7 @@ WORKLOADS = {
                 mode="multi_processing",
             ),
         },
-        [
-            Target("Headrace", "tf.data into array_record", 3),
-            # This one, like Headrace, spends most of its time in zstd.
-            Target("Headrace", "the same, in batches", 1, in_less_memory=True),
-        ],
+        [Target("Headrace", "tf.data into array_record", 3)],
         _records_in_files,
         _check_conversion,
         note="The first batch is a whole conversion.",
