@@ -104,16 +104,32 @@ def test_models_of_the_hub_give_their_ids(repository, bos, eos):
     path = from_hub(repository, "tokenizer.json")
     library = tokenizers.Tokenizer.from_file(path).compile()
     expected = [library.encode(text, add_special_tokens=False).ids for text in TEXTS]
-    assert_ids(ops.Tokenize(None, path), TEXTS, expected)
+    assert eos in expected[-1]
+    assert_ids(ops.Tokenize(None, path, parse_special_tokens=True), TEXTS, expected)
+    if "t5" in repository:
+        original = sentencepiece.SentencePieceProcessor(from_hub(repository, "spiece.model"))
+        expected[-1] = original.encode(TEXTS[-1])
+    else:
+        as_text = library.encode(TEXTS[-1], add_special_tokens=False, encode_special_tokens=True)
+        expected[-1] = as_text.ids
+    assert eos not in expected[-1]
     marked = ops.Tokenize(None, f"hf:{repository}", add_bos=bool(bos), add_eos=True)
     assert_ids(marked, TEXTS, [[*([bos] if bos else []), *row, eos] for row in expected])
 
 
-def test_gigatoken_runs_on_request():
+@pytest.mark.parametrize("parse", [False, True])
+def test_gigatoken_runs_on_request(tmp_path, parse):
     pytest.importorskip("gigatoken")
-    path = from_hub("openai-community/gpt2", "tokenizer.json")
-    operator = ops.Tokenize(None, path, library="gigatoken", add_eos=True)
-    assert_ids(operator, TEXTS, list(map(ops.Tokenize(None, path, add_eos=True), TEXTS)))
+    with open(from_hub("openai-community/gpt2", "tokenizer.json"), "rb") as file:
+        described = json.load(file)
+    added = described["added_tokens"]
+    added.append(added[0] | {"id": 50257, "content": "[SEP]"})
+    added.append(added[0] | {"id": 50258, "content": "Don't", "special": False})
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(described))
+    made = functools.partial(ops.Tokenize, None, path, add_eos=True, parse_special_tokens=parse)
+    operator = made(library="gigatoken")
+    assert_ids(operator, TEXTS, list(map(made(), TEXTS)))
     assert "gigatoken" in headrace.MapDataset.source(TEXTS).map(operator).explain()
 
 
@@ -153,13 +169,15 @@ def encoding():
         yield made
 
 
-PARTS = [" ", "\n", "a", "b", "'s", "é", "<|", "endoftext|>", "<|other|>"]
+PARTS = [" ", "\n", "a", "b", "'s", "é", "<|", "endoftext|>", "<|endoftext|>", "<|other|>"]
 
 
 @given(st.lists(st.lists(st.sampled_from(PARTS), max_size=6).map("".join), min_size=1, max_size=6))
 def test_tiktoken_encodes_each_text_of_a_block_apart(encoding, texts):
     expected = [[*encoding.encode_ordinary(text), 300] for text in texts]
     assert_ids(ops.Tokenize(None, "tiktoken:tiny", add_eos=True), texts, expected)
+    expected = [encoding.encode(text, allowed_special="all") for text in texts]
+    assert_ids(ops.Tokenize(None, "tiktoken:tiny", parse_special_tokens=True), texts, expected)
 
 
 @settings(max_examples=30)
@@ -304,6 +322,8 @@ def test_wrong_arguments_are_named(tmp_path, monkeypatch, model):
         ops.Tokenize(None, tmp_path / "missing.model")
     with pytest.raises(ValueError, match="runs on sentencepiece, not on 'tiktoken'"):
         ops.Tokenize(None, model, library="tiktoken")
+    with pytest.raises(ValueError, match="SentencePiece never finds its special tokens"):
+        ops.Tokenize(None, model, parse_special_tokens=True)
     with pytest.raises(ValueError, match="max_length must be positive"):
         ops.Tokenize(None, model, max_length=0)
     monkeypatch.setitem(sys.modules, "sentencepiece", None)

@@ -55,11 +55,13 @@ class Model:
     """All that decides the ids. It holds the model's file, so another machine needs no copy.
 
     Attributes:
+        parses_special: Whether a special token's spelling in a text gives that token's id.
         data: The file's content; for tiktoken, the encoding's name.
     """
 
     library: str
     version: str
+    parses_special: bool
     data: bytes = dataclasses.field(repr=False)
 
     @functools.cached_property
@@ -68,7 +70,8 @@ class Model:
 
         is_name = self.library == "tiktoken"
         which = self.data.decode() if is_name else hashlib.sha256(self.data).hexdigest()[:12]
-        return f"{self.library} {self.version}, model {which}"
+        special = ", parsing special tokens" if self.parses_special else ""
+        return f"{self.library} {self.version}, model {which}{special}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +97,7 @@ def _find(tokenizer: str, name: str | None = None) -> str:
     return os.path.join(os.path.dirname(tokenizer), name) if name else tokenizer
 
 
-def read_model(tokenizer: str, library: str | None) -> Model:
+def read_model(tokenizer: str, library: str | None, parses_special: bool) -> Model:
     if tokenizer.startswith("tiktoken:"):
         data, libraries = tokenizer.removeprefix("tiktoken:").encode(), ["tiktoken"]
     else:
@@ -104,7 +107,9 @@ def read_model(tokenizer: str, library: str | None) -> Model:
     library = library or libraries[0]
     if library not in libraries:
         raise ValueError(f"{tokenizer} runs on {' or '.join(libraries)}, not on {library!r}")
-    return Model(library, _version(library), data)
+    if parses_special and library == "sentencepiece":
+        raise ValueError("SentencePiece never finds its special tokens in a text")
+    return Model(library, _version(library), parses_special, data)
 
 
 def mark_id(mark: str, tokenizer: str, model: Model) -> int:
@@ -149,7 +154,7 @@ def _template_marks(processor: Any) -> Iterator[tuple[str, int]]:
 
 
 def _json_marks(description: Any, id_of: IdOf) -> dict[str, int]:
-    added = {token["content"] for token in description.get("added_tokens") or ()}
+    added = {token["content"] for token in description["added_tokens"]}
     roles = description.get("role_to_token") or {}
     marks = {}
     for mark, usual in _USUAL_MARKS.items():
@@ -161,26 +166,50 @@ def _json_marks(description: Any, id_of: IdOf) -> dict[str, int]:
     return marks
 
 
-def _plain_json(data: bytes) -> tuple[Any, str]:
-    """The description, parsed and not, without what would cut, pad or randomise a text."""
-    import json
-
+def _plain_json(data: bytes) -> Any:
+    """The description, without what would cut, pad or randomise a text."""
     description = _parse(data) | {"truncation": None, "padding": None}
     if description["model"].get("dropout"):
         description["model"]["dropout"] = None
-    return description, json.dumps(description)
+    description["added_tokens"] = description.get("added_tokens") or []
+    return description
 
 
-def _tokenizers(library: Any, data: bytes) -> Encoder:
-    description, text = _plain_json(data)
-    tokenizer = library.Tokenizer.from_str(text)
+def _special_ids(description: Any) -> dict[str, int]:
+    return {each["content"]: each["id"] for each in description["added_tokens"] if each["special"]}
+
+
+def _without_special_pieces(description: Any) -> Any:
+    """A unigram model would find them in a text by itself, so they get names that no text has."""
+    pieces = description["model"].get("vocab")
+    if not isinstance(pieces, list):
+        return description
+    names = {token: f"<{os.urandom(12).hex()}>" for token in _special_ids(description)}
+    pieces = [[names.get(piece, piece), score] for piece, score in pieces]
+    added = [
+        token | {"content": names.get(token["content"], token["content"])}
+        for token in description["added_tokens"]
+    ]
+    model = description["model"] | {"vocab": pieces}
+    return description | {"model": model, "added_tokens": added, "post_processor": None}
+
+
+def _tokenizers(library: Any, model: Model) -> Encoder:
+    import json
+
+    description = _plain_json(model.data)
+    loaded = description if model.parses_special else _without_special_pieces(description)
+    tokenizer = library.Tokenizer.from_str(json.dumps(loaded))
     if hasattr(tokenizer, "compile"):  # From version 1 on.
         tokenizer = tokenizer.compile()
-        encode_batch = tokenizer.encode_batch
+        encode_batch = functools.partial(
+            tokenizer.encode_batch, encode_special_tokens=not model.parses_special
+        )
 
         def ids_of(encoding: Any) -> np.ndarray:
             return np.from_dlpack(encoding.ids_dlpack)
     else:
+        tokenizer.encode_special_tokens = not model.parses_special
         encode_batch = tokenizer.encode_batch_fast
 
         def ids_of(encoding: Any) -> np.ndarray:
@@ -189,30 +218,40 @@ def _tokenizers(library: Any, data: bytes) -> Encoder:
     def encode(texts: list[str]) -> list[np.ndarray]:
         return list(map(ids_of, encode_batch(texts, add_special_tokens=False)))
 
-    id_of = tokenizer.token_to_id
+    special = _special_ids(description)
+
+    def id_of(token: str) -> int | None:
+        found = tokenizer.token_to_id(token)
+        return special.get(token) if found is None else found
+
     return Encoder(encode, False, _json_marks(description, id_of), id_of)
 
 
-def _gigatoken(library: Any, data: bytes) -> Encoder:
-    description, text = _plain_json(data)
-    tokenizer = library.Tokenizer.from_json(text)
+def _gigatoken(library: Any, model: Model) -> Encoder:
+    import json
+
+    description = _plain_json(model.data)
+    added = [t for t in description["added_tokens"] if model.parses_special or not t["special"]]
+    tokenizer = library.Tokenizer.from_json(json.dumps(description | {"added_tokens": added}))
 
     def encode(texts: list[bytes]) -> list[np.ndarray]:
         rows = tokenizer.encode_batch(texts, parallel=False).layout
         ids, offsets = rows.content.data, rows.offsets.data.tolist()
         return list(map(ids.__getitem__, map(slice, offsets, offsets[1:])))
 
+    special = _special_ids(description)
+
     def id_of(token: str) -> int | None:
         ids = tokenizer.encode(token)
-        return int(ids[0]) if len(ids) == 1 else None
+        return special.get(token, int(ids[0]) if len(ids) == 1 else None)
 
     return Encoder(encode, True, _json_marks(description, id_of), id_of)
 
 
-def _sentencepiece(library: Any, data: bytes) -> Encoder:
-    if not data:
+def _sentencepiece(library: Any, model: Model) -> Encoder:
+    if not model.data:
         raise ValueError("the file is empty")
-    processor = library.SentencePieceProcessor(model_proto=data)
+    processor = library.SentencePieceProcessor(model_proto=model.data)
     run = processor.encode
     if hasattr(processor, "EncodeAsNumpy"):
         run = processor.EncodeAsNumpy
@@ -226,15 +265,18 @@ def _sentencepiece(library: Any, data: bytes) -> Encoder:
     return Encoder(encode, True, {mark: id_ for mark, id_ in marks.items() if id_ >= 0})
 
 
-def _tiktoken(library: Any, data: bytes) -> Encoder:
-    encoding = library.get_encoding(data.decode())
-    run = functools.partial(encoding.encode_to_numpy, disallowed_special=())
+def _tiktoken(library: Any, model: Model) -> Encoder:
+    encoding = library.get_encoding(model.data.decode())
+    allowed = encoding.special_tokens_set if model.parses_special else set()
+    run = functools.partial(
+        encoding.encode_to_numpy, allowed_special=allowed, disallowed_special=()
+    )
     mark = encoding.eot_token if _TIKTOKEN_MARK in encoding.special_tokens_set else None
 
     def encode(texts: list[str]) -> list[np.ndarray]:
         # tiktoken has no call for a list, but encodes what lies between special tokens apart.
         if mark is not None and len(texts) > 1:
-            ids = run(_TIKTOKEN_MARK.join(texts), allowed_special={_TIKTOKEN_MARK})
+            ids = run(_TIKTOKEN_MARK.join(texts), allowed_special=allowed | {_TIKTOKEN_MARK})
             ends = np.flatnonzero(ids == mark).tolist()
             if len(ends) == len(texts) - 1:  # Otherwise some text spells out the mark.
                 bounds = zip([-1, *ends], [*ends, len(ids)], strict=True)
@@ -254,7 +296,7 @@ _LOADERS = {
 
 @functools.lru_cache(maxsize=8)
 def _loaded(model: Model) -> Encoder:
-    return _LOADERS[model.library](_import(model.library), model.data)
+    return _LOADERS[model.library](_import(model.library), model)
 
 
 def load(model: Model) -> Encoder:
