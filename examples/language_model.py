@@ -29,7 +29,7 @@ def documents(pattern: str, tokenizer: str | None) -> headrace.MapDataset[Any]:
         return stored.map(parse).map(ops.Rename({"tokens": "inputs"}))
     if tokenizer is None:
         raise SystemExit(f"{pattern} holds text, so it needs --tokenizer")
-    is_json = ".jsonl" in pattern
+    is_json = re.search(r"\.(nd)?jsonl?\b", pattern) is not None  # C4's end in .json.gz.
     source: Any = (
         sources.JsonlDataSource(pattern, ["text"])
         if is_json
