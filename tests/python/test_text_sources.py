@@ -63,9 +63,9 @@ def cache(tmp_path, monkeypatch):
 def test_text_reads_alike_however_it_is_saved(save, lines, end, encoding, pack, ends_last_line):
     text = end.join(lines) + (end if lines and (ends_last_line or not lines[-1]) else "")
     path = save(pack(("\ufeff" + text).encode(encoding) if encoding else text.encode()))
-    assert list(TextLineDataSource(path)) == lines
+    assert list(TextLineDataSource(path, skip_blank_lines=False)) == lines
     filled = [line for line in lines if line.strip(" \t")]
-    assert list(TextLineDataSource(path, skip_blank_lines=True)) == filled
+    assert list(TextLineDataSource(path)) == filled
 
 
 @each_packing
@@ -79,8 +79,8 @@ def test_lines_may_span_the_pieces_of_a_scan(save, pack, encoding):
         *map(str, range(50_000)),
     ]
     path = save(pack("\r\n".join(lines).encode(encoding)))
-    assert read_all(TextLineDataSource(path)) == lines
-    assert read_all(TextLineDataSource(path, skip_blank_lines=True)) == lines[:1] + lines[2:]
+    assert read_all(TextLineDataSource(path, skip_blank_lines=False)) == lines
+    assert read_all(TextLineDataSource(path)) == lines[:1] + lines[2:]
 
 
 @pytest.mark.parametrize("slots", [0, 1, 3, 64])
@@ -104,7 +104,7 @@ def test_a_shuffled_stream_over_shards_resumes_anywhere(save, slots):
 def test_options_are_part_of_a_source(save):
     path = save('{"a": 1, "b": 2}\n\n')
     sources = [JsonlDataSource(path), JsonlDataSource(path, ["b"]), TextLineDataSource(path)]
-    sources.append(TextLineDataSource(path, skip_blank_lines=True))
+    sources.append(TextLineDataSource(path, skip_blank_lines=False))
     assert len({repr(source) for source in sources}) == 4
     for source in sources:
         copy = pickle.loads(pickle.dumps(source))
@@ -113,7 +113,7 @@ def test_options_are_part_of_a_source(save):
 
 def test_a_line_that_is_not_utf8_fails_alone(save):
     path = save(b"one\n\ncaf\xe9 noir\nthree\n")
-    source = TextLineDataSource(path, skip_blank_lines=True)
+    source = TextLineDataSource(path)
     error = refusal(read_all, source)
     assert (error.path, error.record) == (str(path), 1)
     assert "line 3: the text is not UTF-8 from byte 4" in str(error)
@@ -204,7 +204,7 @@ def test_any_damage_to_an_entry_is_mended(save, cache, pack):
     flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
     for damaged in [*flipped[:48], *flipped[48::7], whole[:-1], b""]:
         entry.write_bytes(damaged)
-        assert list(TextLineDataSource(path, skip_blank_lines=True)) == ["one", "two"]
+        assert list(TextLineDataSource(path)) == ["one", "two"]
 
 
 def test_the_copy_may_be_harmed_while_it_is_in_use(save, cache):

@@ -18,6 +18,7 @@ class TextLineDataSource(RecordDataSource[str]):
     Args:
         paths: As for `ArrayRecordDataSource`.
         skip_blank_lines: Whether to leave out the lines that hold nothing but spaces and tabs.
+            Files whose lines must stay aligned need False.
         storage_options: For the fsspec file system of the URLs.
     """
 
@@ -25,15 +26,9 @@ class TextLineDataSource(RecordDataSource[str]):
     _REPR_NAME = "TextLineDataSource"
 
     def __init__(
-        self,
-        paths: Paths,
-        *,
-        skip_blank_lines: bool = False,
-        storage_options: StorageOptions = None,
+        self, paths: Paths, *, skip_blank_lines: bool = True, storage_options: StorageOptions = None
     ) -> None:
-        super().__init__(
-            paths, storage_options, **({"skip_blank_lines": True} if skip_blank_lines else {})
-        )
+        super().__init__(paths, storage_options, skip_blank_lines=bool(skip_blank_lines))
 
 
 class JsonlDataSource(RecordDataSource[dict[str, Any]]):
