@@ -243,6 +243,17 @@ def test_copies_stay_within_the_caches_limit(save, cache, monkeypatch):
     assert not list(cache.iterdir())
 
 
+def test_a_small_file_cannot_swell_into_a_huge_index(save, cache, monkeypatch):
+    monkeypatch.setenv("HEADRACE_MAX_INDEX_BYTES", "1MB")
+    assert list(TextLineDataSource(save(zstd(b"\n" * 100_000 + b"x")))) == ["x"]
+    for text in (b"\n" * 130_000, b"x\n\n" * 35_000):
+        path = save(zstd(text))
+        error = refusal(TextLineDataSource, path)
+        assert "HEADRACE_MAX_INDEX_BYTES" in str(error)
+        assert error.path == str(path)
+    assert len(list(cache.iterdir())) == 1
+
+
 def test_many_shards_need_few_descriptors(tmp_path):
     for n in range(600):
         (tmp_path / f"part-{n}").write_bytes((zstd if n % 3 == 0 else bytes)(b'{"n": %d}' % n))

@@ -86,6 +86,9 @@ class IndexBuilder {
   explicit IndexBuilder(uint64_t start) : size_(start) { offsets_.push_back(start); }
 
   int64_t lines() const { return static_cast<int64_t>(offsets_.size() - 1); }
+  uint64_t bytes() const {
+    return lines() * sizeof(offsets_.low[0]) + blank_runs_.size() * sizeof(BlankRun);
+  }
 
   void add(const PieceLines& piece) {
     for (const PieceLines::End end : piece.ends)
@@ -148,6 +151,8 @@ Index scan_in_place(const File& file) {
 // Text has no checksums of its own, so damage to the copy would otherwise go unseen.
 Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
   const Layout layout = find_layout(file, limits, limits.record.bytes());
+  // A few bytes of a compressed file can stand for millions of lines.
+  const Limit index_limit("HEADRACE_MAX_INDEX_BYTES", uint64_t{1} << 30);
   IndexBuilder index(layout.start);
   PieceLines lines;
   std::string checksums;
@@ -170,6 +175,7 @@ Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
       begin = end.offset;
     }
     index.add(lines);
+    index_limit.check(index.bytes() + checksums.size(), "an index");
     hold(piece.substr(begin));
     return true;
   };
