@@ -201,6 +201,12 @@ def test_the_limits_of_chunk_are_named():
         headrace.MapDataset.source([[1, 2, 3]]).flat_map(ops.Chunk(None, 1, max_fan_out=2))[0]
 
 
+def test_a_document_with_too_many_chunks_is_never_given_in_part():
+    source = headrace.MapDataset.source([[1, 2], [3, 4, 5], [6]])
+    chunks = source.flat_map(ops.Chunk(None, 1, max_fan_out=2)).skip_errors(max_fraction=1.0)
+    assert [chunk.tolist() for chunk in chunks] == [[1], [2], [6]]
+
+
 def shifted(values, fill, segments=None):
     result = np.roll(values, -1, -1)
     result[..., -1:] = fill
