@@ -3,6 +3,7 @@
 import collections
 import errno
 import gzip
+import io
 import itertools
 import json
 import multiprocessing
@@ -10,6 +11,9 @@ import os
 import pickle
 import random
 import signal
+import subprocess
+import sys
+import tarfile
 import threading
 import uuid
 import zipfile
@@ -149,6 +153,30 @@ def test_parquet_stream_and_universal_paths(folder, tmp_path):
     source = ArrayRecordDataSource(root / "a*")
     assert list(source) == [b"x"]
     assert "dummy" not in repr(source) + repr(source.paths)
+
+
+@on_s3
+def test_tar_parquet_and_conversion_in_a_bucket(folder):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    import pyarrow
+
+    parquet.write_table(pyarrow.table({"n": range(9)}), table := io.BytesIO(), row_group_size=4)
+    _storage.write_bytes(folder / "t", table.getvalue())
+    rows = shuffled(headrace.sources.ParquetDataSource(folder / "t"))
+    assert [row["n"] for row in rows] == list(shuffled(range(9)))
+
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        member = tarfile.TarInfo("a.txt")
+        member.size = 3
+        tar.addfile(member, io.BytesIO(b"one"))
+    _storage.write_bytes(folder / "a.tar", archive.getvalue())
+    assert [x["txt"] for x in shuffled(headrace.sources.TarDataSource(folder / "a.tar"))] == [
+        b"one"
+    ]
+
+    write(folder / "a.tfrecord", contents := some_records(9), records.TFRecordWriter)
+    records.convert(f"{folder.url}/*.tfrecord", f"{folder.url}/out", storage_options=folder.options)
+    assert list(ArrayRecordDataSource(folder / "out/*")) == contents
 
 
 def test_other_names_of_files(tmp_path):
@@ -389,6 +417,40 @@ def test_workers_and_forks(folder):
     child.join()
     assert child.exitcode == 0
     assert [first, *iterator] == expected
+
+
+_FORK_IN_MID_READ = """
+import os, sys, threading
+from headrace import _storage, sources
+
+reader = threading.Thread(target=sources.TextLineDataSource(sys.argv[1]).__getitem__, args=(1,))
+reader.start()
+_storage.size(sys.argv[1] + "?await-read")
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+_storage.size(sys.argv[1] + "?child-gone")
+reader.join()
+"""
+
+
+@on_http
+def test_a_child_that_exits_spares_its_parents_requests(folder):
+    _storage.write_bytes(url := folder / "a", b"one\ntwo\n")
+    reading, child_gone = threading.Event(), threading.Event()
+
+    def conduct(request):
+        if request.headers["Range"] == "bytes=4-7":
+            reading.set()
+            child_gone.wait()
+        elif request.path.endswith("await-read"):
+            reading.wait()
+        elif request.path.endswith("child-gone"):
+            child_gone.set()
+
+    folder.proxy.fault = conduct
+    subprocess.run([sys.executable, "-c", _FORK_IN_MID_READ, url], check=True, timeout=120)
+    assert [span for *_, span in folder.proxy.requests].count("bytes=4-7") == 1
 
 
 @pytest.fixture

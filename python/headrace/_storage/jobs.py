@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import resource
+import select
 from typing import Any
 
 from headrace import _native
@@ -30,6 +31,14 @@ def serve(bell: int) -> None:
     loop = get_loop()
     _servers.append(server := _Server(loop, bell))
     loop.call_soon_threadsafe(loop.add_reader, bell, server.answer_bell)
+    os.register_at_fork(after_in_child=functools.partial(_part_from_parent, loop))
+
+
+def _part_from_parent(loop: Any) -> None:
+    """A child shares the loop's epoll. Closing its sockets at exit would deafen the parent."""
+    if selector := getattr(loop, "_selector", None):
+        with select.epoll() as own:
+            os.dup2(own.fileno(), selector.fileno(), inheritable=False)
 
 
 class _Server:
