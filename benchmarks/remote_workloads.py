@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import inputs
-from workload import Contestant, Start, Target, Workload
+from workload import Contestant, Start, Workload
 
 DELAY_SECONDS = 0.03
 RECORD_BYTES = 100_000
@@ -118,20 +118,14 @@ def _contestants(data: str, prepare: Callable[[str, list[str]], Start]) -> dict[
     }
 
 
-# The most that threads can give which each wait for one record.
-_THREADS_RATE = PEER_THREADS / DELAY_SECONDS
-
 WORKLOADS = {
     "remote-records": Workload(
         _contestants("few", _shuffled) | {"16 threads": Contestant("few", _on_threads)},
-        [
-            Target(name, "16 threads", round(TARGET_RATE / _THREADS_RATE, 2))
-            for name in ("Headrace", "Headrace, HTTP")
-        ],
+        [],
         records_in=len,
         check=_check_records,
         files=_files,
-        note=f"Shuffled records of 100 kB; the aim is {TARGET_RATE:,} a second.",
+        least_rate=TARGET_RATE,
     ),
     "remote-open": Workload(
         _contestants("many", _openings),

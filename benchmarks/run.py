@@ -68,6 +68,8 @@ def report(workload: Workload, results: Results) -> bool:
         verdicts.append(
             (f"first batch within {limit} s", results["Headrace"]["first_batch"] < limit)
         )
+    if (least := workload.least_rate) is not None:
+        verdicts.append((f"at least {least:,} a second", results["Headrace"]["rate"] >= least))
     for claim, holds in verdicts:
         print(f"  {'met' if holds else 'MISSED':7}{claim}", flush=True)
     return all(holds for _, holds in verdicts)

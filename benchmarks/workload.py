@@ -34,6 +34,7 @@ class Workload:
     records_in: Callable[[Any], int]
     check: Callable[[Iterator[Any], str], None]  # Takes a fresh stream, and the name of its data.
     first_batch_seconds: float | None = None  # A target for Headrace's contestants.
+    least_rate: float | None = None  # A target for the contestant named Headrace.
     # Takes the name of a contestant's data, writes the files if they are missing, and lists them.
     files: Callable[[str], list[str]] = inputs.prepare
     # Rates are per second of this clock, which may count CPU time or simulated time.
