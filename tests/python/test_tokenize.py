@@ -105,7 +105,7 @@ def test_models_of_the_hub_give_their_ids(repository, bos, eos):
     library = tokenizers.Tokenizer.from_file(path).compile()
     expected = [library.encode(text, add_special_tokens=False).ids for text in TEXTS]
     assert eos in expected[-1]
-    assert_ids(ops.Tokenize(None, path, parse_special_tokens=True), TEXTS, expected)
+    assert_ids(ops.Tokenize(None, path), TEXTS, expected)
     if "t5" in repository:
         original = sentencepiece.SentencePieceProcessor(from_hub(repository, "spiece.model"))
         expected[-1] = original.encode(TEXTS[-1])
@@ -113,7 +113,9 @@ def test_models_of_the_hub_give_their_ids(repository, bos, eos):
         as_text = library.encode(TEXTS[-1], add_special_tokens=False, encode_special_tokens=True)
         expected[-1] = as_text.ids
     assert eos not in expected[-1]
-    marked = ops.Tokenize(None, f"hf:{repository}", add_bos=bool(bos), add_eos=True)
+    marked = ops.Tokenize(
+        None, f"hf:{repository}", add_bos=bool(bos), add_eos=True, parse_special_tokens=False
+    )
     assert_ids(marked, TEXTS, [[*([bos] if bos else []), *row, eos] for row in expected])
 
 

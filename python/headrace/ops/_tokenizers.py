@@ -97,7 +97,7 @@ def _find(tokenizer: str, name: str | None = None) -> str:
     return os.path.join(os.path.dirname(tokenizer), name) if name else tokenizer
 
 
-def read_model(tokenizer: str, library: str | None, parses_special: bool) -> Model:
+def read_model(tokenizer: str, library: str | None, parses_special: bool | None) -> Model:
     if tokenizer.startswith("tiktoken:"):
         data, libraries = tokenizer.removeprefix("tiktoken:").encode(), ["tiktoken"]
     else:
@@ -109,7 +109,9 @@ def read_model(tokenizer: str, library: str | None, parses_special: bool) -> Mod
         raise ValueError(f"{tokenizer} runs on {' or '.join(libraries)}, not on {library!r}")
     if parses_special and library == "sentencepiece":
         raise ValueError("SentencePiece never finds its special tokens in a text")
-    return Model(library, _version(library), parses_special, data)
+    if parses_special is None:
+        parses_special = library in ("tokenizers", "gigatoken")
+    return Model(library, _version(library), bool(parses_special), data)
 
 
 def mark_id(mark: str, tokenizer: str, model: Model) -> int:

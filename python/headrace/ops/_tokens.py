@@ -32,7 +32,7 @@ class Tokenize(FieldOperator):
         bos_id: In place of the tokenizer's own.
         eos_id: In place of the tokenizer's own.
         parse_special_tokens: Whether a special token that a text spells out, such as `</s>`, gives
-            that token's id. Otherwise it is text like any other.
+            that token's id. By default, as in the library: only with a tokenizer.json.
         library: `"gigatoken"` has that package run a BPE tokenizer.json.
     """
 
@@ -43,7 +43,7 @@ class Tokenize(FieldOperator):
     max_length: int | None = None
     bos_id: int | None = None
     eos_id: int | None = None
-    parse_special_tokens: bool = False
+    parse_special_tokens: bool | None = None
     library: str | None = None
     _model: ClassVar[_tokenizers.Model]
     _marks: ClassVar[dict[str, int | None]]
@@ -54,7 +54,7 @@ class Tokenize(FieldOperator):
             return
         name = os.fsdecode(self.tokenizer)
         max_length = None if self.max_length is None else _count("max_length", self.max_length)
-        model = _tokenizers.read_model(name, self.library, bool(self.parse_special_tokens))
+        model = _tokenizers.read_model(name, self.library, self.parse_special_tokens)
         freeze(self, tokenizer=name, max_length=max_length, _model=model)
         try:
             _tokenizers.load(model)
