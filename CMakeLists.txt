@@ -28,6 +28,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these within its own std::string and std::vector.
   add_compile_options(-Wno-restrict -Wno-stringop-overflow -Wno-array-bounds)
+  if(CMAKE_UNITY_BUILD)
+    add_compile_options(-Wno-subobject-linkage)  # It takes each included source for a header.
+  endif()
 endif()
 if(HEADRACE_WERROR)
   add_compile_options(-Werror)

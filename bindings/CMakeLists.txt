@@ -6,6 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_native NB_DOMAIN headrace NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 headrace_group_by_folder(_native)
+# It must be the first to include NumPy's header.
+set_source_files_properties(numpy.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE headrace Python::NumPy)
 # Only the entry point is exported, so nothing can clash with another framework's libraries.

@@ -46,7 +46,7 @@ void bind_buckets(nb::module_& module) {
   module.def("bucket_by_length", bucket_by_length);
 }
 
-const Area kArea(bind_buckets);
+const Area kBucketsArea(bind_buckets);
 
 }  // namespace
 }  // namespace headrace::python

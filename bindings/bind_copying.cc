@@ -168,7 +168,7 @@ void bind_copying(nb::module_& module) {
   module.def("receipt_folder", [] { return make_bytes(cache_folder("conversions")); });
 }
 
-const Area kArea(bind_copying);
+const Area kCopyingArea(bind_copying);
 
 }  // namespace
 }  // namespace headrace::python

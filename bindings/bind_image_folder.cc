@@ -63,7 +63,7 @@ void bind_image_folder(nb::module_& module) {
   });
 }
 
-const Area kArea(bind_image_folder);
+const Area kImageFolderArea(bind_image_folder);
 
 }  // namespace
 }  // namespace headrace::python

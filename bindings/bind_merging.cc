@@ -94,7 +94,7 @@ void bind_merging(nb::module_& module) {
              });
 }
 
-const Area kArea(bind_merging);
+const Area kMergingArea(bind_merging);
 
 }  // namespace
 }  // namespace headrace::python

@@ -166,7 +166,7 @@ void bind_packing(nb::module_& module) {
   bind_partitions(module);
 }
 
-const Area kArea(bind_packing);
+const Area kPackingArea(bind_packing);
 
 }  // namespace
 }  // namespace headrace::python

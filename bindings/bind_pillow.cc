@@ -56,7 +56,7 @@ image::ForeignImage decode_with_pillow(std::string_view file, const image::Decod
   return image.get();
 }
 
-const Area kArea([](nb::module_& /*module*/) {
+const Area kPillowArea([](nb::module_& /*module*/) {
   image::install_foreign_decoder(decode_with_pillow);
 });
 

@@ -130,7 +130,7 @@ void bind_plans(nb::module_& module) {
   bind_selections(module);
 }
 
-const Area kArea(bind_plans);
+const Area kPlansArea(bind_plans);
 
 }  // namespace
 }  // namespace headrace::python

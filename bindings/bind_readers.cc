@@ -16,7 +16,7 @@ void bind_readers(nb::module_& module) {
   module.def("masked_crc32c", [](const nb::bytes& bytes) { return masked_crc32c(text_of(bytes)); });
 }
 
-const Area kArea(bind_readers);
+const Area kReadersArea(bind_readers);
 
 }  // namespace
 }  // namespace headrace::python

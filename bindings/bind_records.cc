@@ -21,10 +21,6 @@ using Count = std::optional<int64_t>;
 // The name as given, the absolute path, and Shard's skip, take and total.
 using ShardRow = std::tuple<nb::bytes, nb::bytes, int64_t, Count, Count>;
 
-FilePath path_of(const nb::bytes& name, const nb::bytes& location) {
-  return {std::string(text_of(name)), std::string(text_of(location))};
-}
-
 Records open_records(RecordFormat format, const std::vector<ShardRow>& rows, bool skip_blank_lines,
                      std::optional<std::vector<std::string>> columns, const Versions& versions) {
   std::vector<Shard> shards;
@@ -119,7 +115,7 @@ void bind_records(nb::module_& module) {
   bind_writers(module);
 }
 
-const Area kArea(bind_records);
+const Area kRecordsArea(bind_records);
 
 }  // namespace
 }  // namespace headrace::python

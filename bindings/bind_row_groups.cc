@@ -80,7 +80,7 @@ void bind_row_groups(nb::module_& module) {
              });
 }
 
-const Area kArea(bind_row_groups);
+const Area kRowGroupsArea(bind_row_groups);
 
 }  // namespace
 }  // namespace headrace::python

@@ -111,7 +111,7 @@ void bind_stages(nb::module_& module) {
   bind_collators(module);
 }
 
-const Area kArea(bind_stages);
+const Area kStagesArea(bind_stages);
 
 }  // namespace
 }  // namespace headrace::python

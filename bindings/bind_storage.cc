@@ -99,7 +99,8 @@ void finish_read(Job& job, const std::vector<nb::bytes>& pieces) {
   size_t size = 0;
   for (const nb::bytes& piece : pieces) size += piece.size();
   if (size != job.request.extent.size)
-    headrace::fail(ErrorKind::kValue, "the store gave ", size, " bytes for ", job.request.extent.size);
+    headrace::fail(ErrorKind::kValue, "the store gave ", size, " bytes for ",
+                   job.request.extent.size);
   auto buffer = std::make_shared<Buffer>(size);
   char* target = buffer->data();
   for (const nb::bytes& piece : pieces) target = copy_bytes(target, text_of(piece));
@@ -129,10 +130,6 @@ void bind_jobs(nb::module_& module) {
         self.fail(std::make_exception_ptr(error));
       });
   module.def("take_store_jobs", [](size_t most) { return per_process<JobQueue>().take(most); });
-}
-
-FilePath path_of(const nb::bytes& name, const nb::bytes& absolute) {
-  return {std::string(text_of(name)), std::string(text_of(absolute))};
 }
 
 nb::object read_at(const Handle<FilePtr>& file, uint64_t offset, uint64_t most) {
@@ -171,7 +168,7 @@ void bind_storage(nb::module_& module) {
              });
 }
 
-const Area kArea(bind_storage);
+const Area kStorageArea(bind_storage);
 
 }  // namespace
 }  // namespace headrace::python

@@ -177,7 +177,7 @@ void bind_streams(nb::module_& module) {
   bind_iterator(module);
 }
 
-const Area kArea(bind_streams);
+const Area kStreamsArea(bind_streams);
 
 }  // namespace
 }  // namespace headrace::python

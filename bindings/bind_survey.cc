@@ -107,7 +107,7 @@ void bind_survey(nb::module_& module) {
   module.def("check_records", check_records);
 }
 
-const Area kArea(bind_survey);
+const Area kSurveyArea(bind_survey);
 
 }  // namespace
 }  // namespace headrace::python

@@ -213,7 +213,7 @@ void bind_tokens(nb::module_& module) {
   });
 }
 
-const Area kArea(bind_tokens);
+const Area kTokensArea(bind_tokens);
 
 }  // namespace
 }  // namespace headrace::python

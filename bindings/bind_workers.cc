@@ -112,7 +112,7 @@ void bind_workers(nb::module_& module) {
   });
 }
 
-const Area kArea(bind_workers);
+const Area kWorkersArea(bind_workers);
 
 }  // namespace
 }  // namespace headrace::python

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/python.h"
+#include "headrace/io/file.h"
 
 namespace headrace::python {
 
@@ -29,6 +30,10 @@ std::vector<Pointer> pointers_of(const std::vector<Handle<Pointer>>& handles) {
   pointers.reserve(handles.size());
   for (const Handle<Pointer>& handle : handles) pointers.push_back(handle.pointer);
   return pointers;
+}
+
+inline FilePath path_of(const nb::bytes& name, const nb::bytes& location) {
+  return {std::string(text_of(name)), std::string(text_of(location))};
 }
 
 // Drops what a call has discarded, once all its locals are gone.

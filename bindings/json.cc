@@ -8,7 +8,7 @@
 namespace headrace::python {
 namespace {
 
-constexpr int kDeepest = 500;
+constexpr int kDeepestState = 500;
 
 bool is_plain_scalar(PyObject* object) {
   return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
@@ -67,8 +67,8 @@ Json convert_value(PyObject* object, int depth) {
 }
 
 Json convert(PyObject* object, int depth) {
-  if (depth > kDeepest)
-    fail(ErrorKind::kValue, "a state is limited to ", kDeepest, " levels of nesting");
+  if (depth > kDeepestState)
+    fail(ErrorKind::kValue, "a state is limited to ", kDeepestState, " levels of nesting");
   Json json = convert_value(object, depth);
   if (!is_plain_scalar(object) || std::holds_alternative<Json::HugeInteger>(json.value()) ||
       std::holds_alternative<Json::Opaque>(json.value())) {

@@ -113,7 +113,7 @@ void bind_library_threads(nb::module_& module) {
   module.def("resume_library_calls", [] { per_process<LibraryThreads>().resume(); });
 }
 
-const Area kArea(bind_library_threads);
+const Area kLibraryThreadsArea(bind_library_threads);
 
 }  // namespace
 

@@ -301,7 +301,7 @@ Pipeline random_pipeline(Generator& generator) {
   return pipeline;
 }
 
-Json state_at(Position position) { return Json::Dict{{"next_index", position}}; }
+Json modelled_state_at(Position position) { return Json::Dict{{"next_index", position}}; }
 
 // Reads up to `count` steps from `first` on, and the end if they reach it.
 void expect_steps(Iterator& iterator, const Pipeline& pipeline, size_t first, size_t count) {
@@ -342,7 +342,7 @@ TEST_P(EngineModel, GivesTheSameElementsAndStatesFromEveryPosition) {
     // Backwards, so that work still under way is never for the positions that are wanted.
     Iterator iterator(pipeline.open(settings, Resources(1 + seed % 4, memory)));
     for (size_t first = all; first-- > 0 && !HasFailure();) {
-      iterator.restore(state_at(first == 0 ? 0 : pipeline.steps[first - 1].next));
+      iterator.restore(modelled_state_at(first == 0 ? 0 : pipeline.steps[first - 1].next));
       expect_steps(iterator, pipeline, first, first % 16 == 1 ? all : 2);
     }
   }

@@ -20,8 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".headrace-index";
-constexpr uint64_t kMagic = 0x7865646e69726468;  // "hdrindex"
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kEntryMagic = 0x7865646e69726468;  // "hdrindex"
+constexpr uint64_t kEntryVersion = 1;
 
 // The end of an entry. Before it lie the copy, the offsets, their wraps, the notes and the path.
 struct Trailer {
@@ -32,8 +32,8 @@ struct Trailer {
   uint64_t has_copy = 0;
   FileStamp stamp;
   uint64_t hash = 0;
-  uint64_t version = kVersion;
-  uint64_t magic = kMagic;
+  uint64_t version = kEntryVersion;
+  uint64_t magic = kEntryMagic;
 
   uint64_t wraps_offset() const { return copy_bytes + offsets * sizeof(uint32_t); }
   uint64_t notes_offset() const { return wraps_offset() + wraps * sizeof(uint64_t); }
@@ -72,7 +72,7 @@ Trailer read_trailer(const File& entry) {
   if (entry.size() < sizeof(Trailer)) fail_data("the entry is cut short");
   const uint64_t offset = entry.size() - sizeof(Trailer);
   const auto trailer = load<Trailer>(read_string(entry, {offset, sizeof(Trailer)}).data());
-  if (trailer.magic != kMagic || trailer.version != kVersion || trailer.offsets == 0 ||
+  if (trailer.magic != kEntryMagic || trailer.version != kEntryVersion || trailer.offsets == 0 ||
       std::max({trailer.copy_bytes, trailer.offsets, trailer.wraps, trailer.path_bytes}) > offset ||
       trailer.notes_offset() + trailer.path_bytes > offset) {
     fail_data("the entry is damaged or of another version");

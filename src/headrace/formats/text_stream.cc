@@ -21,7 +21,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t kPiece = size_t{256} << 10;
+constexpr size_t kTextPiece = size_t{256} << 10;
 constexpr size_t kTellingBytes = 512;  // Enough of a start to know any format by.
 
 bool starts_like_gzip(std::string_view start) { return start.starts_with("\x1f\x8b"); }
@@ -105,7 +105,7 @@ class ZstdReader {
     while (output.pos == 0) {
       check_stop();
       if (input_.pos == input_.size && offset_ < file_.size()) {
-        input_ = {buffer_.data(), std::min<uint64_t>(kPiece, file_.size() - offset_), 0};
+        input_ = {buffer_.data(), std::min<uint64_t>(kTextPiece, file_.size() - offset_), 0};
         read_into(file_, {offset_, input_.size}, buffer_.data());
         offset_ += input_.size;
       }
@@ -130,7 +130,7 @@ class ZstdReader {
 
   const File& file_;
   const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context_;
-  const Buffer buffer_{kPiece};
+  const Buffer buffer_{kTextPiece};
   ZSTD_inBuffer input_{nullptr, 0, 0};
   uint64_t offset_ = 0;
   size_t status_ = 0;  // Zero between frames.
@@ -189,7 +189,7 @@ class Transcoder {
  private:
   const char* encoding_;
   iconv_t handle_;
-  const Buffer output_{2 * kPiece};
+  const Buffer output_{2 * kTextPiece};
   bool is_stuck_ = false;
 };
 
@@ -201,8 +201,8 @@ bool starts_like_gzip_or_zstd(std::string_view start) {
 
 void decompress_file(const File& file, const Limits& limits, ByteSink sink) {
   ContentReader content(file, limits);
-  const Buffer buffer(kPiece);
-  while (const size_t size = content.read(buffer.data(), kPiece)) sink({buffer.data(), size});
+  const Buffer buffer(kTextPiece);
+  while (const size_t size = content.read(buffer.data(), kTextPiece)) sink({buffer.data(), size});
 }
 
 bool is_encoded_text(const File& file) {
@@ -216,7 +216,7 @@ bool is_encoded_text(const File& file) {
 
 void decode_text(const File& file, const Limits& limits, FunctionRef<bool(std::string_view)> sink) {
   ContentReader content(file, limits);
-  const Buffer buffer(kPiece);
+  const Buffer buffer(kTextPiece);
   size_t size = 0;
   while (const size_t added = content.read(buffer.data() + size, kTellingBytes - size)) {
     if ((size += added) == kTellingBytes) break;
@@ -224,7 +224,7 @@ void decode_text(const File& file, const Limits& limits, FunctionRef<bool(std::s
   refuse_other_formats(file, {buffer.data(), size});
   const char* encoding = marked_encoding({buffer.data(), size});
   if (encoding == nullptr) {
-    while (size > 0 && sink({buffer.data(), size})) size = content.read(buffer.data(), kPiece);
+    while (size > 0 && sink({buffer.data(), size})) size = content.read(buffer.data(), kTextPiece);
     return;
   }
   Transcoder transcoder(encoding);
@@ -233,7 +233,7 @@ void decode_text(const File& file, const Limits& limits, FunctionRef<bool(std::s
     if (!sink(transcoder.convert(rest, size))) return;
     transcoder.check(false);
     std::memmove(buffer.data(), rest, size);
-    added = content.read(buffer.data() + size, kPiece - size);
+    added = content.read(buffer.data() + size, kTextPiece - size);
   }
   transcoder.check(size > 0);
 }

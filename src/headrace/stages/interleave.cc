@@ -13,13 +13,13 @@ namespace {
 using interleave::History;
 using interleave::Seat;
 
-constexpr const char* kName = "interleave";
+constexpr const char* kInterleaveName = "interleave";
 
 // Stands in for a dataset that could not be opened or, without a failure, has nothing left.
 class BrokenInput final : public Stream {
  public:
   explicit BrokenInput(FailurePtr failure)
-      : Stream({}, native_meter(kName)), failure_(std::move(failure)) {}
+      : Stream({}, native_meter(kInterleaveName)), failure_(std::move(failure)) {}
 
   Parcel next(size_t /*wanted*/) override {
     if (!failure_) return {};
@@ -170,7 +170,7 @@ class Interleave : public Stream {
 class FixedInterleave final : public Interleave {
  public:
   explicit FixedInterleave(const std::vector<StreamPtr>& inputs)
-      : Interleave(inputs, native_meter(kName), std::ssize(inputs), inputs.size()),
+      : Interleave(inputs, native_meter(kInterleaveName), std::ssize(inputs), inputs.size()),
         streams_(inputs),
         starts_(inputs.size()) {}
 
@@ -191,7 +191,7 @@ class FixedInterleave final : public Interleave {
 class LazyInterleave final : public Interleave {
  public:
   explicit LazyInterleave(LazyInputs inputs)
-      : Interleave({}, std::make_shared<Meter>(kName, Venue::kUser), inputs.count,
+      : Interleave({}, std::make_shared<Meter>(kInterleaveName, Venue::kUser), inputs.count,
                    inputs.cycle_length),
         inputs_(std::move(inputs)) {}
 
@@ -224,7 +224,7 @@ class LazyInterleave final : public Interleave {
       return inputs_.open(dataset);
     } catch (const std::exception&) {
       return std::make_shared<BrokenInput>(
-          current_failure(concat(kName, ", in opening dataset ", dataset)));
+          current_failure(concat(kInterleaveName, ", in opening dataset ", dataset)));
     }
   }
 

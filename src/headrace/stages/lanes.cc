@@ -7,8 +7,8 @@
 namespace headrace {
 namespace {
 
-constexpr const char* kName = "lanes";
-constexpr int64_t kVersion = 1;
+constexpr const char* kLanesName = "lanes";
+constexpr int64_t kLanesVersion = 1;
 constexpr int64_t kMostCounted = int64_t{1} << 62;  // So that counting on cannot overflow.
 
 struct Share {
@@ -28,7 +28,7 @@ struct Place {
 
 // Blocks of one large row are common, so most histories build on the one before rather than copy
 // every lane's place.
-struct History final : Trail {
+struct LanesHistory final : Trail {
   Json state_after(size_t slot) const override {
     const size_t count = std::min(slot + 1, changes.size());
     const std::vector<Place> places = places_after(count);
@@ -41,7 +41,7 @@ struct History final : Trail {
         entry.emplace_back("mixtures", (*share.mixtures)[lane]);
       lanes.emplace_back(std::to_string(share.number_of(lane)), std::move(entry));
     }
-    return Json::Dict{{"version", kVersion},
+    return Json::Dict{{"version", kLanesVersion},
                       {"count", std::ssize(places) * share.hosts},
                       {"position", position + static_cast<int64_t>(count) * share.hosts},
                       {"lanes", std::move(lanes)}};
@@ -59,7 +59,7 @@ struct History final : Trail {
 
   Share share{};
   int64_t position = 0;
-  std::shared_ptr<const History> earlier;
+  std::shared_ptr<const LanesHistory> earlier;
   std::vector<Place> before;                      // Empty if there is an earlier history.
   std::vector<std::pair<size_t, Place>> changes;  // One for each slot.
 };
@@ -89,7 +89,7 @@ class LanesStream final : public Stream {
       latest_ = nullptr;
     }
     if (turns_.empty()) return {};
-    const std::shared_ptr<History> history = begin_history();
+    const std::shared_ptr<LanesHistory> history = begin_history();
     MergedBlock output(on_demand() ? wanted : SIZE_MAX);
     do {
       const size_t lane = turns_.top().second;
@@ -135,9 +135,9 @@ class LanesStream final : public Stream {
 
   Cursor& input_in_turn() { return inputs_[turns_.top().second]; }
 
-  std::shared_ptr<History> begin_history() {
+  std::shared_ptr<LanesHistory> begin_history() {
     constexpr size_t kLongestChain = 256;
-    auto history = std::make_shared<History>();
+    auto history = std::make_shared<LanesHistory>();
     history->share = share_;
     history->position = position_;
     if (chained_slots_ >= std::min(places_.size(), kLongestChain)) latest_ = nullptr;
@@ -152,11 +152,11 @@ class LanesStream final : public Stream {
   std::vector<const Json*> own_lanes_in(const Json& state) const {
     const bool is_dict = std::holds_alternative<Json::Dict>(state.value());
     if (is_dict && state.find("lanes") != nullptr && state.find("version") != nullptr &&
-        state_integer(state, "version") != kVersion) {
+        state_integer(state, "version") != kLanesVersion) {
       fail(ErrorKind::kValue, "the state of lanes has version ", state_integer(state, "version"),
-           ", but this release reads version ", kVersion);
+           ", but this release reads version ", kLanesVersion);
     }
-    expect_state_keys(state, {"version", "count", "position", "lanes"}, kName);
+    expect_state_keys(state, {"version", "count", "position", "lanes"}, kLanesName);
     const int64_t count = std::ssize(inputs_) * share_.hosts;
     if (state_count(state, "count") != count) {
       fail(ErrorKind::kValue, "the state is of ", state_count(state, "count"),
@@ -188,7 +188,7 @@ class LanesStream final : public Stream {
   // The turn follows from the lanes' own counts, so it holds for any set of lanes.
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> turns_;
   int64_t position_ = 0;
-  std::shared_ptr<const History> latest_;  // Null, or a history that ends in `places_`.
+  std::shared_ptr<const LanesHistory> latest_;  // Null, or a history that ends in `places_`.
   size_t chained_slots_ = 0;
   bool started_ = false;
 };
@@ -199,7 +199,7 @@ StreamPtr make_lanes_stream(const std::vector<StreamPtr>& lanes, int64_t host, i
                             Json::List mixtures) {
   if (host < 0 || host >= hosts) fail(ErrorKind::kValue, "there is no host ", host, " of ", hosts);
   Share share{host, hosts, std::make_shared<Json::List>(std::move(mixtures))};
-  return std::make_shared<LanesStream>(lanes, std::move(share), native_meter(kName));
+  return std::make_shared<LanesStream>(lanes, std::move(share), native_meter(kLanesName));
 }
 
 }  // namespace headrace

@@ -6,12 +6,12 @@
 namespace headrace {
 namespace {
 
-constexpr const char* kName = "skip_errors";
+constexpr const char* kSkipErrorsName = "skip_errors";
 
 class SkipErrors final : public IndexStage {
  public:
   explicit SkipErrors(double max_fraction)
-      : IndexStage(kName),
+      : IndexStage(kSkipErrorsName),
         ledger_(std::make_shared<ErrorLedger>(max_fraction, listed_meters()[0])) {}
 
   Routes route(PositionSpan positions) const override {
@@ -85,7 +85,8 @@ IndexStagePtr make_skip_errors(double max_fraction) {
 }
 
 StreamPtr make_skip_errors_stream(StreamPtr parent, double max_fraction) {
-  return std::make_shared<SkipErrorsStream>(std::move(parent), max_fraction, native_meter(kName));
+  return std::make_shared<SkipErrorsStream>(std::move(parent), max_fraction,
+                                            native_meter(kSkipErrorsName));
 }
 
 }  // namespace headrace

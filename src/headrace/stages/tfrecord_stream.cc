@@ -9,7 +9,7 @@ namespace {
 
 using tfrecord::FrameReader;
 
-constexpr const char* kName = "TFRecordIterDataset";
+constexpr const char* kTfRecordName = "TFRecordIterDataset";
 constexpr const char* kOffset = "reader_offset";
 
 // Where a run of reading began. A state holds no record number, so the records before it are
@@ -88,7 +88,7 @@ class TfRecordStream final : public Stream {
   }
 
   void restore(const Json& state) override {
-    expect_state_keys(state, {kOffset}, kName);
+    expect_state_keys(state, {kOffset}, kTfRecordName);
     const auto offset = static_cast<uint64_t>(state_count(state, kOffset));
     if (offset == 0) reader_.reset();
     if (offset > 0) seek(offset);
@@ -144,7 +144,7 @@ class TfRecordStream final : public Stream {
 
   // From the exception being handled, which is about the next record.
   FailurePtr located_failure() const {
-    FailurePtr failure = current_failure(kName);
+    FailurePtr failure = current_failure(kTfRecordName);
     try {
       throw;
     } catch (const DataError& error) {
@@ -166,7 +166,7 @@ class TfRecordStream final : public Stream {
 }  // namespace
 
 StreamPtr make_tfrecord_stream(FilePtr file) {
-  return std::make_shared<TfRecordStream>(std::move(file), native_meter(kName));
+  return std::make_shared<TfRecordStream>(std::move(file), native_meter(kTfRecordName));
 }
 
 }  // namespace headrace

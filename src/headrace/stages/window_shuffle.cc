@@ -9,12 +9,12 @@
 namespace headrace {
 namespace {
 
-constexpr const char* kName = "window_shuffle";
+constexpr const char* kWindowShuffleName = "window_shuffle";
 
 class WindowShuffle final : public IndexStage {
  public:
   WindowShuffle(Position length, Position window_size, uint32_t seed)
-      : IndexStage(kName), length_(length), window_size_(window_size), seed_(seed) {}
+      : IndexStage(kWindowShuffleName), length_(length), window_size_(window_size), seed_(seed) {}
 
   Routes route(PositionSpan positions) const override {
     Routes routes;
@@ -137,10 +137,11 @@ class WindowShuffleStream final : public Stream {
         std::holds_alternative<Json::Dict>(state.value()) && state.find("reverse") == nullptr;
     if (is_old) {
       expect_state_keys(state, {"parent_window_start_state", "window_index", "pos_in_window"},
-                        kName);
+                        kWindowShuffleName);
     } else {
-      expect_state_keys(
-          state, {"parent_window_start_state", "window_index", "pos_in_window", "reverse"}, kName);
+      expect_state_keys(state,
+                        {"parent_window_start_state", "window_index", "pos_in_window", "reverse"},
+                        kWindowShuffleName);
     }
     if ((is_old || state.at("reverse").as_bool()) != reverse_) {
       fail(ErrorKind::kValue,
@@ -220,7 +221,7 @@ IndexStagePtr make_window_shuffle(Position length, Position window_size, uint32_
 StreamPtr make_window_shuffle_stream(StreamPtr parent, size_t window_size, uint32_t seed,
                                      bool reverse) {
   return std::make_shared<WindowShuffleStream>(std::move(parent), window_size, seed, reverse,
-                                               native_meter(kName));
+                                               native_meter(kWindowShuffleName));
 }
 
 }  // namespace headrace
