@@ -55,7 +55,8 @@ def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
             records += workload.records_in(next(batches))
         return records / (workload.clock() - began)
 
-    rate_over(seconds / 2)  # Workers start, tuners settle, and what was read ahead is used up.
+    # Workers start, tuners settle, and what was read ahead is used up.
+    rate_over(max(seconds / 2, workload.warm_up_seconds))
     return {"rate": rate_over(seconds), "first_batch": first_batch, "megabytes": peak_megabytes()}
 
 

@@ -39,6 +39,7 @@ class Workload:
     files: Callable[[str], list[str]] = inputs.prepare
     # Rates are per second of this clock, which may count CPU time or simulated time.
     clock: Callable[[], float] = time.perf_counter
+    warm_up_seconds: float = 0.0  # The least, where half of a measurement may not be enough.
     note: str = ""  # Printed above the figures, where they are not records per second.
     is_one_pass: bool = (
         False  # The streams end, and are timed from their first batch to their last.
