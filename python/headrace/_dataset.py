@@ -143,8 +143,7 @@ class _Dataset:
             address: A dispatcher's `HOST:PORT`. Without it the processes are this machine's.
             processes: How many; by default one for each core. On the service, the most to use.
             shard_options: Host i of n takes elements i, i + n, ... of the complete rounds.
-            share: Jobs with this name and the same plan reuse each other's results. It is their
-                word that their functions are equal.
+            share: Jobs with this name and the same pipeline reuse each other's results.
             relaxed: Elements come as they are ready, and there is no state.
             timeout: The seconds after which `next` raises, if the service cannot make progress.
         """
