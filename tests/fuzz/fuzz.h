@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "../cpp/support.h"
+#include "headrace/plan/run_stage.h"
 
 namespace headrace {
 
@@ -31,6 +32,27 @@ inline Strings read_alone_and_together(const RecordFile& file) {
   require(std::ssize(alone) == std::min(file.count(), kMostAlone));
   require(std::equal(alone.begin(), alone.end(), together.begin()));
   return together;
+}
+
+inline Strings parsed(const ElementStage& parser, const Strings& records) {
+  Workspace workspace;
+  const Block block = run_element_stage(parser, {bytes_column(records), {}}, {}, workspace);
+  for (const Gap& gap : block.gaps) {
+    try {
+      rethrow(*gap.failure);
+    } catch (const DataError&) {
+      // Any other error escapes.
+    }
+  }
+  return show(block);
+}
+
+// A record's result must not depend on the others in its block.
+inline void parse_alone_and_together(const ElementStage& parser, std::string_view input) {
+  const std::string record(input);
+  const std::string alone = parsed(parser, {record}).at(0);
+  const Strings together = parsed(parser, {record, "", record});
+  require(together.at(0) == alone && together.at(2) == alone);
 }
 
 }  // namespace headrace

@@ -2,7 +2,6 @@
 
 #include "fuzz.h"
 #include "headrace/ops/registry.h"
-#include "headrace/plan/run_stage.h"
 
 namespace headrace {
 namespace {
@@ -25,30 +24,11 @@ std::vector<ElementStagePtr> make_parsers() {
   return parsers;
 }
 
-Strings parsed(const ElementStage& parser, const Strings& records) {
-  Workspace workspace;
-  const Block block = run_element_stage(parser, {bytes_column(records), {}}, {}, workspace);
-  for (const Gap& gap : block.gaps) {
-    try {
-      rethrow(*gap.failure);
-    } catch (const DataError&) {
-      // Any other error escapes.
-    }
-  }
-  return show(block);
-}
-
 }  // namespace
 
-// A record's result must not depend on the others in its block.
 void fuzz(std::string_view input) {
   static const std::vector<ElementStagePtr> parsers = make_parsers();
-  const std::string record(input);
-  for (const ElementStagePtr& parser : parsers) {
-    const std::string alone = parsed(*parser, {record}).at(0);
-    const Strings together = parsed(*parser, {record, "", record});
-    require(together.at(0) == alone && together.at(2) == alone);
-  }
+  for (const ElementStagePtr& parser : parsers) parse_alone_and_together(*parser, input);
 }
 
 }  // namespace headrace

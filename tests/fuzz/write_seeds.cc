@@ -142,6 +142,18 @@ void example_seeds(Sink add) {
   add("example", record + delimited(2, lists));
 }
 
+void tfds_seeds(Sink add) {
+  Strings contents = image::sample_images();
+  contents.emplace_back("abcd");
+  contents.emplace_back("\x78\x9c\x4b\x4c\x4a\x4e\x01\x00\x03\xd8\x01\x8b", 12);  // That, in zlib.
+  for (const std::string& content : contents) {
+    example::Builder builder;
+    builder.add("b", std::vector<std::string_view>{content, content});
+    builder.add("i", std::vector<int64_t>{2, 2, 2, 2});
+    add("tfds", builder.finish());
+  }
+}
+
 }  // namespace
 }  // namespace headrace
 
@@ -157,6 +169,7 @@ int main(int argc, char** argv) try {
   headrace::text_seeds(add);
   for (const std::string& file : headrace::image::sample_images()) add("image", file);
   headrace::tar_seeds(add);
+  headrace::tfds_seeds(add);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
