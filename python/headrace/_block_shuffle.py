@@ -1,5 +1,6 @@
 """A shuffle for sources that are slow to read out of order."""
 
+import itertools
 from typing import Any, TypeVar
 
 from headrace import _native
@@ -43,6 +44,13 @@ class BlockShuffleMapDataset(ShuffleMapDataset[T]):
                 f"A block shuffle takes {_MOST_BLOCKS:,} blocks at most. Raise `block_size`, and "
                 "`repeat` after the shuffle rather than before it."
             )
+
+    def _layout(self) -> tuple[int, int]:
+        """The size of the largest block, and the blocks in a window."""
+        if self._block_size is not None:
+            return self._block_size, self._window
+        blocks = itertools.pairwise(_own_borders(self._parent))
+        return max((end - start for start, end in blocks), default=0), self._window
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
         if self._block_size is None:

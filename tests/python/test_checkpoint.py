@@ -325,6 +325,20 @@ CHANGES = [
         lambda n: experimental.ThreadPrefetchDatasetIterator(of_dataset(seed=n), 2),
     ),
     (
+        "windows changed (window_shuffle from 4 to 6)",
+        lambda n: experimental.WindowShuffleIterDataset(stream(), window_size=n, seed=1),
+    ),
+    (
+        "windows changed (window_shuffle from 4 to 6)",
+        lambda n: experimental.WindowShuffleMapDataset(numbers(), window_size=n, seed=1),
+    ),
+    (
+        "windows changed (block_shuffle from [4, 1] to [6, 3])",
+        lambda n: experimental.BlockShuffleMapDataset(
+            numbers(), block_size=n, blocks_per_window=n - 3, seed=1
+        ),
+    ),
+    (
         "seeds changed (saved: none; now: shuffle 1)",
         lambda n: numbers() if n == 4 else numbers().shuffle(1),
     ),

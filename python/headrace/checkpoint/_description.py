@@ -20,6 +20,7 @@ from headrace import (
     _reweighting,
     _streams,
 )
+from headrace._block_shuffle import BlockShuffleMapDataset
 from headrace._dataset import MapDataset
 from headrace._elastic import ElasticIterator
 from headrace._iterator import EngineIterator
@@ -30,7 +31,7 @@ from headrace._rare_iterators import RebatchIterDataset
 VERSION = 1
 
 _SEEDS, _LENGTHS, _BATCH_SIZES = _KINDS = ("seeds", "lengths", "batch_sizes")
-_WEIGHTS = "weights"  # Listed only if there are any.
+_WEIGHTS, _WINDOWS = _RARE_KINDS = ("weights", "windows")  # Listed only if there are any.
 _MOST_SHOWN = 4
 
 
@@ -89,6 +90,10 @@ def _own_facts(node: Any) -> Iterator[_Fact]:
             yield _Fact(_SEEDS, "random_map", node._step.seed)
     elif isinstance(node, _packing._BinPackIterDataset) and node._seed_words is not None:
         yield _Fact(_SEEDS, "pack", sum(word << 32 * i for i, word in enumerate(node._seed_words)))
+    elif isinstance(node, BlockShuffleMapDataset):
+        yield _Fact(_WINDOWS, "block_shuffle", node._layout())
+    elif isinstance(node, _rare_maps.WindowShuffleMapDataset | _streams.WindowShuffleIterDataset):
+        yield _Fact(_WINDOWS, "window_shuffle", node._window_size)
     elif isinstance(node, ElasticIterator):  # It cannot put a change off.
         for record in _reweighting.records_of(node._dataset):
             yield _Fact(_WEIGHTS, "mix", record["phases"][0][1])
@@ -155,7 +160,7 @@ def changes(saved_texts: list[str], iterator: Any, lanes: range | None = None) -
         saved = hosts[0]
         if saved["version"] > VERSION:
             return []
-        kinds = (*_KINDS, _WEIGHTS) if _WEIGHTS in saved and _WEIGHTS in present else _KINDS
+        kinds = (*_KINDS, *(kind for kind in _RARE_KINDS if kind in saved and kind in present))
         if lanes is not None:
             saved, present = _within(lanes, hosts, kinds), _within(lanes, [present], kinds)
         phrases = {kind: _difference(saved[kind], present[kind]) for kind in kinds}
