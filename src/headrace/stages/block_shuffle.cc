@@ -11,7 +11,27 @@
 namespace headrace {
 namespace {
 
-// Users' streams depend on every detail here.
+// Users' streams depend on every detail in this file.
+
+std::vector<uint32_t> shuffled_numbers(size_t size, Draws& draws) {
+  std::vector<uint32_t> numbers(size);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  for (auto count = std::ssize(numbers); count > 1; --count)
+    std::swap(numbers[count - 1], numbers[draws.below(count)]);
+  return numbers;
+}
+
+void permute(std::span<uint64_t> offsets, Position size, Draws draws) {
+  // The cipher runs 65536 / size times for each offset, so a table is quicker up to here.
+  constexpr Position kLargestTable = 1024;
+  // With the four of `shuffle`, neighbours come from one block a quarter more often than by chance.
+  constexpr int kRounds = 12;
+  if (size > kLargestTable)
+    return Permutation(size - 1, static_cast<uint32_t>(draws.next()), kRounds).apply(offsets);
+  const std::vector<uint32_t> table = shuffled_numbers(size, draws);
+  for (uint64_t& offset : offsets) offset = table[offset];
+}
+
 class BlockShuffle final : public IndexStage {
  public:
   BlockShuffle(Positions borders, size_t blocks_per_window, uint32_t seed)
@@ -44,8 +64,7 @@ class BlockShuffle final : public IndexStage {
         if (position < base || position >= base + size) break;
         offsets.push_back(static_cast<uint64_t>(position - base));
       }
-      const auto seed = static_cast<uint32_t>(Draws(order->key + window).next());
-      Permutation(size - 1, seed, kRounds).apply(offsets);
+      permute(offsets, size, Draws(order->key + window));
       for (const uint64_t shuffled : offsets) {
         const Position place = within.front() + static_cast<Position>(shuffled);
         const size_t rank = first + (std::ranges::upper_bound(within, place) - within.begin() - 1);
@@ -57,9 +76,6 @@ class BlockShuffle final : public IndexStage {
   }
 
  private:
-  // With the four of `shuffle`, neighbours come from one block a quarter more often than by chance.
-  static constexpr int kRounds = 12;
-
   struct Order {
     uint32_t epoch = 0;
     uint64_t key = 0;
@@ -75,10 +91,7 @@ class BlockShuffle final : public IndexStage {
     }
     Draws draws(uint64_t{seed_} << 32 | epoch);
     const auto order = std::make_shared<Order>(
-        Order{epoch, draws.next(), std::vector<uint32_t>(borders_.size() - 1), {0}});
-    std::iota(order->blocks.begin(), order->blocks.end(), 0);
-    for (auto count = std::ssize(order->blocks); count > 1; --count)
-      std::swap(order->blocks[count - 1], order->blocks[draws.below(count)]);
+        Order{epoch, draws.next(), shuffled_numbers(borders_.size() - 1, draws), {0}});
     for (const uint32_t block : order->blocks)
       order->starts.push_back(order->starts.back() + (borders_[block + 1] - borders_[block]));
     const std::lock_guard lock(leaf_mutex(this));
@@ -98,7 +111,7 @@ IndexStagePtr make_block_shuffle(Positions borders, size_t blocks_per_window, ui
       !std::ranges::is_sorted(borders)) {
     fail(ErrorKind::kValue, "a block shuffle needs a window, and borders that ascend from zero");
   }
-  blocks_per_window = std::min(blocks_per_window, borders.size());
+  blocks_per_window = std::min(blocks_per_window, std::max<size_t>(1, borders.size() - 1));
   return std::make_shared<BlockShuffle>(std::move(borders), blocks_per_window, seed);
 }
 
