@@ -139,6 +139,34 @@ def test_bytes_beside_nulls_fail_their_row_alone(tmp_path):
     assert source[0]["x"].tolist() == [b"a"]
 
 
+def test_a_null_struct_is_never_made_up_from_its_required_fields(tmp_path):
+    inner = pa.struct([pa.field("bytes", pa.binary(), nullable=False)])
+    kind = pa.list_(pa.struct([pa.field("image", inner, nullable=False)]))
+    item = {"image": {"bytes": b"1"}}
+    path = saved(tmp_path / "a", {"x": pa.array([[], [item, None], [item]], kind)})
+    source = ParquetDataSource(path + "[1:3]")
+    with pytest.raises(hr.DataError, match="also has nulls"):
+        source[0]
+    assert plain(source[1]) == {"x": {"image": {"bytes": [b"1"]}}}
+
+
+def test_fields_of_one_name_are_refused(tmp_path):
+    twins = pa.StructArray.from_arrays([[1], [2]], ["k", "k"])
+    with pytest.raises(hr.DataError, match="'x' has two fields named 'k'"):
+        ParquetDataSource(saved(tmp_path / "a", {"x": twins}))[0]
+
+
+def test_files_must_agree_on_the_unit_of_time(tmp_path):
+    paths = [
+        saved(tmp_path / unit, {"id": [1], "at": pa.array([[_NOON]], pa.list_(pa.timestamp(unit)))})
+        for unit in ("ms", "us")
+    ]
+    with pytest.raises(hr.DataError, match=r"us: its column 'at' counts time in \['us'\].*'ms'"):
+        ParquetDataSource(paths)
+    assert len(ParquetDataSource(paths, ["id"])) == 2
+    assert len(ParquetDataSource([paths[0], saved(tmp_path / "a", {"id": [1], "at": [None]})])) == 2
+
+
 def test_rows_reach_operators_without_python(tmp_path):
     tokens = pa.array([list(range(i % 5)) for i in range(40)], pa.list_(pa.int32()))
     rows = hr.MapDataset.source(ParquetDataSource(saved(tmp_path / "a", {"t": tokens})))
@@ -326,7 +354,12 @@ def test_the_block_shuffles_order_is_kept():
     shuffled = BlockShuffleMapDataset(
         hr.MapDataset.range(10), block_size=3, blocks_per_window=2, seed=7
     )
-    assert list(shuffled.repeat(2)) == [9, 7, 6, 8, 2, 0, 1, 4, 5, 3, 9, 3, 5, 4, 6, 0, 2, 1, 7, 8]
+    assert list(shuffled.repeat(2)) == [9, 6, 7, 8, 4, 2, 3, 1, 0, 5, 9, 4, 5, 3, 0, 6, 2, 7, 8, 1]
+    beyond_a_table = BlockShuffleMapDataset(
+        hr.MapDataset.range(4100), block_size=1025, blocks_per_window=1, seed=7
+    )
+    assert list(beyond_a_table[::1000]) == [2584, 2794, 3112, 334, 1934]
+    assert sorted(beyond_a_table) == list(range(4100))
 
 
 @pytest.mark.parametrize("slots", [0, 1, 3, 64])

@@ -1,16 +1,17 @@
 """`headrace inspect`, `head` and `verify`, and how they recognise their inputs."""
 
 import bz2
-import functools
+import errno
 import gzip
-import http.server
 import io
 import json
+import os
 import pathlib
+import signal
+import socket
 import subprocess
 import sys
 import tarfile
-import threading
 
 import numpy as np
 import PIL.Image
@@ -18,7 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from headrace import _cli, records
+import stores
+from headrace import _cli, _storage, records
 from support import write_array_record
 
 COUNT = 40
@@ -238,35 +240,65 @@ def test_refusals(run):
     assert "data, record 0" in run("verify", "data", "--format", "jsonl", status=1)
 
 
-class RangeHandler(http.server.SimpleHTTPRequestHandler):
-    def do_GET(self):
-        path = pathlib.Path(self.translate_path(self.path))
-        if "Range" not in self.headers or not path.is_file():
-            return super().do_GET()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        part = path.read_bytes()[first : last + 1]
-        self.send_response(206)
-        size = path.stat().st_size
-        self.send_header("Content-Range", f"bytes {first}-{first + len(part) - 1}/{size}")
-        self.send_header("Content-Length", str(len(part)))
-        self.send_header("Last-Modified", self.date_time_string(path.stat().st_mtime))
-        self.end_headers()
-        self.wfile.write(part)
-
-
 @pytest.mark.parametrize("kind", ["array_record zstd", "jsonl zstd", "parquet none", "tfds none"])
 def test_inputs_may_be_urls(kind, run, tmp_path):
     written(kind)
-    handler = functools.partial(RangeHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        url = f"http://127.0.0.1:{server.server_port}/data"
-        try:
-            assert run("inspect", url, "--json")["datasets"][0]["records"] == COUNT
-            assert "word-004" in run("head", url)
-            assert run("verify", url, "--json")["records"] == COUNT
-        finally:
-            server.shutdown()
+    with stores.web_server(tmp_path) as server:
+        url = f"http://127.0.0.1:{server.port}/data"
+        assert run("inspect", url, "--json")["datasets"][0]["records"] == COUNT
+        assert "word-004" in run("head", url)
+        assert run("verify", url, "--json")["records"] == COUNT
+
+
+def test_a_failure_of_storage_is_no_damage(run, monkeypatch):
+    read_at = _storage.StoredFile.read_at
+
+    def failing_in_the_first_group(file, offset, size):
+        if offset == len(b"PAR1"):
+            raise OSError(errno.EIO, os.strerror(errno.EIO), "data")
+        return read_at(file, offset, size)
+
+    written("parquet none")
+    monkeypatch.setattr(_storage.StoredFile, "read_at", failing_in_the_first_group)
+    assert run("verify", "data", "--json", status=2) == {"error": "Input/output error: data"}
+
+
+def test_a_range_of_parquet_rows(run):
+    replace(written("parquet none"), b"word-025", b"word-999")
+    assert run("verify", "data[3:20]", "--json")["records"] == 17
+    assert run("verify", "data[22:30]", "--json", status=1)["damage"][0]["record"] == 22
+
+
+def test_inspect_judges_parquet_by_its_decoded_size(run):
+    tokens = pa.FixedSizeListArray.from_arrays(np.zeros(1 << 20, np.int64), 1024)
+    pq.write_table(pa.table({"tokens": tokens}), "data")
+    assert "slow" not in run("inspect", *["data"] * 30)
+    assert "about 8.4 MB" in (shown := run("inspect", *["data"] * 34))
+    assert "BlockShuffleMapDataset" in shown
+
+
+def test_folders_that_are_left_out_are_named(run, caplog):
+    pathlib.Path("set/data").mkdir(parents=True)
+    pathlib.Path("set/README.md").write_text("Rows\n")
+    write_parquet("set/data/rows.parquet")
+    assert run("verify", "set", "--json")["files"] == 1
+    assert "such as 'set/data'" in caplog.text
+
+
+@pytest.mark.parametrize("command", ["inspect", "head", "verify"])
+def test_ctrl_c_ends_a_wait_for_storage(command):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/data"
+        process = subprocess.Popen(
+            [sys.executable, "-m", "headrace", command, url],
+            stderr=subprocess.PIPE,
+            # A shell has its background jobs ignore it.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        with process, server.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            assert (process.stderr.read(), process.wait()) == (b"", -signal.SIGINT)
 
 
 def test_a_closed_pipe_is_no_error(run):

@@ -21,6 +21,7 @@ _READERS = 16
 _SLOW_GROUP_BYTES = 8 << 10  # Below this, a random read costs about the same with any group.
 _SLOW_ROW_GROUPS_BYTES = 256 << 20  # Decoded row groups of less than this in all stay in memory.
 _SHOWN_NAMES = 8
+_BITS = {"INT32": 32, "FLOAT": 32, "INT64": 64, "INT96": 64, "DOUBLE": 64}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,14 +76,31 @@ def _array_record(path: str) -> Report:
     }
 
 
+def _parquet_file(path: str) -> Any:
+    from headrace.sources._parquet_files import OpenedFile
+
+    return OpenedFile(path, _storage.name_and_location(path))
+
+
+def _decoded_bytes(group: Any, schema: Any) -> int:
+    """A group states its encoded size, in which a dictionary makes numbers such as tokens small."""
+    total = 0
+    for index in range(min(group.num_columns, len(schema))):
+        chunk = group.column(index)
+        width = re.fullmatch(r"U?INT_(\d+)", schema.column(index).converted_type)
+        bits = int(width[1]) if width else _BITS.get(chunk.physical_type, 0)
+        total += max(chunk.total_uncompressed_size, chunk.num_values * bits // 8)
+    return total
+
+
 def _parquet(path: str) -> Report:
-    metadata = survey.parquet_file(path).metadata
+    metadata = _parquet_file(path).metadata
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     codecs = {group.column(i).compression for group in groups[:1] for i in range(group.num_columns)}
     return {
         "records": metadata.num_rows,
         "compression": ", ".join(sorted(codecs)).lower().replace("uncompressed", "none") or "none",
-        "decoded_bytes": sum(group.total_byte_size for group in groups),
+        "decoded_bytes": sum(_decoded_bytes(group, metadata.schema) for group in groups),
         "groups": len(groups),
         "group_size": max((group.num_rows for group in groups), default=0),
     }
@@ -186,7 +204,7 @@ def _image_folder(folder: Input) -> Report:
 def _features(each: Input) -> dict[str, Report]:
     """Those of the first records, with None for a size that varies among them."""
     if each.format is Format.PARQUET:
-        schema = survey.parquet_file(each.path).schema_arrow
+        schema = _parquet_file(each.path).schema
         return {field.name: {"type": str(field.type), "shape": []} for field in schema}
     elements = list(map(survey.as_example, survey.first_elements(each, _SAMPLED)))
     seen = collections.defaultdict(list)

@@ -138,18 +138,6 @@ def as_example(element: Any) -> Any:
     return element
 
 
-def parquet_file(path: str, metadata: Any = None) -> Any:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise ImportError("Parquet files need pyarrow: pip install pyarrow") from None
-    file = _storage.open_binary(path)
-    try:
-        return pyarrow.parquet.ParquetFile(file, metadata=metadata, page_checksum_verification=True)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise DataError(f"{path}: {error}", path) from None
-
-
 def image_format(content: bytes) -> str | None:
     marks = {"JPEG": (b"\xff\xd8\xff", 0), "PNG": (b"\x89PNG\r\n", 0), "WebP": (b"WEBPVP8", 8)}
     return next((name for name, mark in marks.items() if content.startswith(*mark)), None)

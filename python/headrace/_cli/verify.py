@@ -102,7 +102,7 @@ def _check(job: _Job, format: Format | None, pool: concurrent.futures.Executor) 
 
 def _check_input(each: Input, pool: concurrent.futures.Executor) -> _Outcome:
     if each.format is Format.PARQUET:
-        return _check_parquet(each.path, pool)
+        return _check_parquet(each, pool)
     if each.format is Format.IMAGE_FOLDER:
         return _check_images(each.open(), pool)
     # The source would read a compressed file's copy in the cache folder.
@@ -153,27 +153,19 @@ def _failures(read: Callable[[range], None], records: range) -> Iterator[tuple[i
             yield from _failures(read, records[len(records) // 2 :])
 
 
-def _check_parquet(path: str, pool: concurrent.futures.Executor) -> _Outcome:
-    metadata = survey.parquet_file(path).metadata
-    rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    firsts = [0, *itertools.accumulate(rows)]
+def _check_parquet(each: Input, pool: concurrent.futures.Executor) -> _Outcome:
+    from headrace.sources._parquet_files import ParquetFiles
 
-    def check(group: int) -> list[Report]:
-        import pyarrow
+    files = ParquetFiles([Shard(each.path, each.skip, each.take)], None)
 
-        record = firsts[group]
-        try:
-            for batch in survey.parquet_file(path, metadata).iter_batches(row_groups=[group]):
-                batch.validate(full=True)
-                record += batch.num_rows
-            if record != firsts[group + 1]:
-                raise pyarrow.ArrowInvalid(f"it has not the {rows[group]} rows that it claims")
-        except (pyarrow.ArrowException, OSError) as error:
-            return [_fault(DataError(f"row group {group}: {error}"), path, record)]
+    def check(index: int) -> list[Report]:
+        if isinstance(cause := files.decode(index), str):
+            return [_fault(DataError(cause), each.path, files.groups[index].first)]
         return []
 
-    damage = _gathered(pool, check, range(len(rows)))
-    return _Outcome(1, firsts[-1], damage[:_MOST_LISTED], len(damage) > _MOST_LISTED)
+    damage = _gathered(pool, check, range(len(files.groups)))
+    rows = sum(group.rows for group in files.groups)
+    return _Outcome(1, rows, damage[:_MOST_LISTED], len(damage) > _MOST_LISTED)
 
 
 def _check_images(source: Any, pool: concurrent.futures.Executor) -> _Outcome:

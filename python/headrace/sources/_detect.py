@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import enum
 import errno
+import logging
 import os
 import re
 import zlib
@@ -151,6 +152,13 @@ def _folder_content(folder: str, format: Format | None) -> Sequence[Input | Shar
         return [Input(folder, Format.IMAGE_FOLDER)]
     if len(subfolders) == len(paths):
         raise file_error(errno.ENOENT, folder, f"No files, images by class or {INFO_FILE} in")
+    if subfolders:
+        logging.getLogger("headrace").warning(
+            "Only the files of %r itself are read. To read those of a folder in it, such as %r, "
+            "name that folder or give a pattern.",
+            folder,
+            subfolders[0],
+        )
     return [Shard(path) for path in paths if not is_folder[path]]
 
 

@@ -63,18 +63,20 @@ def _reader(file: Any, path: str, metadata: Any = None) -> Iterator[Any]:
         raise DataError(f"{path}: {error}", path) from error
 
 
-class _File:
+class OpenedFile:
     """A file as it was when it was opened."""
 
     def __init__(self, path: str, location: tuple[bytes, bytes]) -> None:
         self.stored = _native.open_stored_file(*location, False)
         with _reader(self.stored, path) as reader:
             self.metadata = reader.metadata
-            self.columns = reader.schema_arrow.names
+            self.schema = reader.schema_arrow
+            self.columns = self.schema.names
             self.leaves = [tuple(parts) for parts in reader.reader.column_paths]
             # A column's own name goes before a field's that is spelled alike.
-            routes = sorted(_routes(reader.schema_arrow), key=len, reverse=True)
-            self.routes = {".".join(route): route for route in routes}
+            fields = sorted(_routes(self.schema), key=lambda field: -len(field[0]))
+            self.routes = {".".join(route): route for route, _ in fields}
+            self.time_units = {".".join(route): _time_units(kind) for route, kind in fields}
             groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
             self.sizes = [group.num_rows for group in groups]
         if min(self.sizes, default=0) < 0 or sum(self.sizes) != self.metadata.num_rows:
@@ -89,7 +91,6 @@ class _File:
     def stated_bytes(self, number: int, leaves: list[int]) -> int:
         group = self.metadata.row_group(number)
         whole = max(0, int(group.total_byte_size))
-
         if len(leaves) == len(self.leaves) or group.num_columns != len(self.leaves):
             return whole
         sizes = (max(0, group.column(leaf).total_uncompressed_size) for leaf in leaves)
@@ -111,6 +112,7 @@ class ParquetFiles:
         self._columns = columns or files[filled[0] if filled else 0].columns
         for index in filled:
             self._check_columns(index, files[index])
+        self._check_time_units(filled)
         self.groups = [
             group for index, shard in enumerate(shards) for group in self._groups_of(index, shard)
         ]
@@ -148,25 +150,25 @@ class ParquetFiles:
             raise DataError(f"it holds {len(table)} rows rather than {file.sizes[group.number]}")
         return table.slice(group.first - sum(file.sizes[: group.number]), group.rows)
 
-    def _file(self, index: int) -> _File:
+    def _file(self, index: int) -> OpenedFile:
         if (file := self._open.get(index)) is None:
-            file = _File(self._paths[index], self._locations[index])
+            file = OpenedFile(self._paths[index], self._locations[index])
             if file.sizes != self._sizes[index]:
                 raise DataError("the file has other row groups than when the source was made")
             self._check_columns(index, file)
             file = self._open.setdefault(index, file)
         return file
 
-    def _open_all(self) -> list[_File]:
+    def _open_all(self) -> list[OpenedFile]:
         if len(self._paths) == 1 or not any(map(_storage.is_url, self._paths)):
-            return list(map(_File, self._paths, self._locations))
+            return list(map(OpenedFile, self._paths, self._locations))
         pool = concurrent.futures.ThreadPoolExecutor(_REMOTE_OPENERS)
         try:
-            return list(pool.map(_File, self._paths, self._locations))
+            return list(pool.map(OpenedFile, self._paths, self._locations))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _check_columns(self, index: int, file: _File) -> None:
+    def _check_columns(self, index: int, file: OpenedFile) -> None:
         path, present, wanted = self._paths[index], set(file.columns), set(self._columns)
         if missing := [name for name in self._columns if name not in file.routes]:
             cause = f"it has no column {missing[0]!r}, only {file.columns}"
@@ -177,6 +179,21 @@ class ParquetFiles:
         else:
             return
         raise DataError(f"{path}: {cause}", path)
+
+    def _check_time_units(self, indices: list[int]) -> None:
+        """A time becomes a bare integer, so nothing would tell a row's unit."""
+        for name in self._columns:
+            first: dict[frozenset[str], str] = {}
+            for index in indices:
+                if units := self._open[index].time_units[name]:
+                    first.setdefault(units, self._paths[index])
+            if len(first) > 1:
+                (units, path), (other_units, other), *_ = first.items()
+                raise DataError(
+                    f"{other}: its column {name!r} counts time in {sorted(other_units)}, and that "
+                    f"of {path} in {sorted(units)}; leave it out of `columns`, or make two sources",
+                    other,
+                )
 
     def _groups_of(self, index: int, shard: Shard) -> Iterator[Group]:
         file = self._open[index]
@@ -192,12 +209,18 @@ class ParquetFiles:
             start += size
 
 
-def _routes(fields: Any) -> Iterator[tuple[str, ...]]:
-    """The names that lead to each column, and to each field of its structs."""
+def _routes(fields: Any, *above: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The names that lead to each column, and to each field of its structs; with its type."""
     for field in fields:
-        yield (field.name,)
+        yield (*above, field.name), field.type
         if pa.types.is_struct(field.type):
-            yield from ((field.name, *route) for route in _routes(field.type))
+            yield from _routes(field.type, *above, field.name)
+
+
+def _time_units(kind: Any) -> frozenset[str]:
+    if pa.types.is_temporal(kind):
+        return frozenset([getattr(kind, "unit", "days" if kind == pa.date32() else "ms")])
+    return frozenset().union(*(_time_units(kind.field(i).type) for i in range(kind.num_fields)))
 
 
 def _follow(table: Any, route: tuple[str, ...]) -> Any:

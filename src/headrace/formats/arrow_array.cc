@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "headrace/base/bytes.h"
@@ -45,6 +46,30 @@ void skip_rows(Array& array, int64_t count) {
   for (Array& child : array.children) skip_rows(child, count);
 }
 
+void check_names(const Array& structs) {
+  std::set<std::string_view> names;
+  for (const Array& child : structs.children) {
+    if (!names.insert(child.name).second)
+      fail_data("the struct ", quote(structs.name), " has two fields named ", quote(child.name));
+  }
+}
+
+// JSON has no bytes, so a list of structs with bytes is turned into a struct of lists.
+Array turned(const Array& list, const Array& items) {
+  Array result = list;
+  result.name = items.name;
+  result.children = {items};
+  if (items.kind != Kind::kStruct) return result;
+  result.kind = Kind::kStruct;
+  result.children.clear();
+  for (Array field : items.children) {
+    field.outer_validity = items.outer_validity;
+    if (items.validity != nullptr) field.outer_validity.emplace_back(items.validity, items.first);
+    result.children.push_back(turned(list, field));
+  }
+  return result;
+}
+
 // Some consecutive items.
 struct Items {
   const Array* array;
@@ -53,9 +78,11 @@ struct Items {
 };
 
 bool has_null(const Items& items) {
-  if (items.array->validity == nullptr && items.array->kind != Kind::kNull) return false;
+  const Array& array = *items.array;
+  if (array.validity == nullptr && array.outer_validity.empty() && array.kind != Kind::kNull)
+    return false;
   for (int64_t index = items.begin; index < items.end; ++index) {
-    if (items.array->is_null(index)) return true;
+    if (array.is_null(index)) return true;
   }
   return false;
 }
@@ -215,6 +242,7 @@ Array::Array(const CSchema& schema, const CArray& array)
     children.emplace_back(*schema.children[child], *array.children[child]);
   if (format == "+s") {
     kind = Kind::kStruct;
+    check_names(*this);
     for (Array& child : children) skip_rows(child, first);
     return;
   }
@@ -230,24 +258,16 @@ Array::Array(const CSchema& schema, const CArray& array)
     offsets = array.buffers[1];
     offset_size = format.back() <= 'Z' ? sizeof(int64_t) : sizeof(int32_t);
   }
-  // JSON has no bytes, so a list of structs with bytes is turned into a struct of lists.
   if (kind == Kind::kList && children[0].kind == Kind::kStruct && holds_bytes(children[0])) {
-    const auto lists_of = [this](const auto& self, const Array& items) -> Array {
-      Array turned = *this;
-      turned.name = items.name;
-      turned.children = {items};
-      if (items.kind != Kind::kStruct) return turned;
-      turned.kind = Kind::kStruct;
-      turned.children.clear();
-      for (const Array& field : items.children) turned.children.push_back(self(self, field));
-      return turned;
-    };
-    children = lists_of(lists_of, children[0]).children;
+    children = turned(*this, children[0]).children;
     kind = Kind::kStruct;
   }
 }
 
 bool Array::is_null(int64_t index) const {
+  for (const auto& [bits, offset] : outer_validity) {
+    if (!bit(bits, offset + index)) return true;
+  }
   return kind == Kind::kNull || (validity != nullptr && !bit(validity, first + index));
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "headrace/data/column.h"
@@ -51,6 +52,8 @@ struct Array {
   DType dtype = DType::kBool;
   int64_t first = 0;  // Added to every index.
   const char* validity = nullptr;
+  // The `validity` and `first` of each struct that it has been taken out of.
+  std::vector<std::pair<const char*, int64_t>> outer_validity;
   const char* offsets = nullptr;
   size_t offset_size = 0;  // Zero if all have `fixed_size`.
   int64_t fixed_size = 0;
