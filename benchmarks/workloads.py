@@ -1,12 +1,11 @@
 """Every workload, by name."""
 
-import remote_workloads
-
 import augment_workloads
 import convert_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
+import remote_workloads
 import service_workloads
 import shard_workloads
 import token_workloads
