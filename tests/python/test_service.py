@@ -8,6 +8,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
@@ -130,6 +131,26 @@ def test_workers_join_and_drain(is_whole, caplog):
     assert caplog.text == ""
 
 
+def test_each_lane_of_a_stream_has_its_own_process(address):
+    class Files(File):
+        def set_slice(self, sl, sequential_slice=False):
+            self._number = 1 + sl.start
+
+    ds = experimental.multithread_prefetch(Files(0).map(where), 2, 1)
+    assert ds.distribute(address).explain().count("worker process") == 2
+    assert [x for x, _ in ds.distribute(address)] == [x for x, _ in ds]
+
+
+def test_an_errors_notes_name_only_the_users_stages_and_records(address):
+    ds = numbers(5).map(lambda x: 1 // (x - 3))
+    with pytest.raises(ZeroDivisionError) as raised:
+        list(ds.distribute(address))
+    assert raised.value.__notes__ == [
+        "Raised by the stage map(<lambda>), for record 3 of range",
+        "Raised by the stage worker processes",
+    ]
+
+
 def test_processes_is_a_limit(address):
     ds = numbers(300).to_iter_dataset().map(where)
     assert len({thread for _, thread in ds.distribute(address, processes=1)}) == 1
@@ -230,6 +251,22 @@ def test_the_wanted_count(busy, waited, wanted):
     roster.jobs["job"] = JobRecord(report(0))
     roster.jobs["job"].update(report(1), beat=1)
     assert roster.wanted_workers() == wanted
+
+
+def test_jobs_leave_no_thread_or_descriptor():
+    def run(address, number):
+        for share in (None, f"name {number}"):
+            assert next(iter(numbers(99).distribute(address, share=share))) == 0
+
+    def use():
+        return threading.active_count(), psutil.Process().num_fds()
+
+    with service(lost_after=0.8) as address:
+        run(address, 0)
+        threads, descriptors = use()
+        for number in range(1, 12):
+            run(address, number)
+        wait_until(lambda: (now := use())[0] <= threads + 2 and now[1] <= descriptors + 2)
 
 
 def test_closing_leaves_no_thread():

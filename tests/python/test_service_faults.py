@@ -175,6 +175,16 @@ def test_one_jobs_crashes_harm_no_other():
         assert set(itertools.islice(pids, 500)) == {pid}
 
 
+def test_an_element_that_takes_whole_workers_down_raises_after_three():
+    ds = numbers(9).map(lambda x: os.killpg(0, signal.SIGKILL) if x == 0 else x)
+    with Cluster(workers=4, lost_after=30) as cluster:
+        await_status(cluster.address, lambda status: len(status["workers"]) == 4)
+        iterator = iter(ds.distribute(cluster.address, processes=1))
+        with pytest.raises(RuntimeError, match=r"killed 3 worker processes.*worker at.*is lost"):
+            next(iterator)
+        assert list(iterator) == list(range(1, 9))
+
+
 def test_a_missing_module_or_file_is_named_with_the_worker(tmp_path, monkeypatch):
     workers = watch_workers()
     with service(on_threads=False) as address:

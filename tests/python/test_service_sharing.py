@@ -29,7 +29,7 @@ from service_support import (
     service,
     shard,
 )
-from support import assert_same, block_size, run_script
+from support import assert_same, block_size, run_script, wait_until
 from worker_support import File, fail_rarely, numbers, outcomes
 
 
@@ -107,6 +107,13 @@ def test_a_relaxed_job_skips_ahead(tmp_path):
     assert (tmp_path / "calls").stat().st_size < 90
 
 
+def test_a_relaxed_job_that_is_alone_misses_nothing_in_its_next_epoch(tmp_path):
+    with service(window="1MiB") as address:
+        ds = large(tmp_path / "calls", 20).distribute(address, share="name", relaxed=True)
+        first, second = iter(ds), iter(ds)
+        assert firsts(first) == firsts(second) == list(range(20))
+
+
 def test_an_iterator_whose_state_never_changes_is_not_taken_to_stand_still(address):
     class Forgetful(File):
         def __iter__(self):
@@ -144,8 +151,30 @@ class Source:
         return self.part
 
 
+class Times(headrace.transforms.Map):
+    def __init__(self, factor):
+        self.factor = factor
+
+    def map(self, x):
+        return self.factor * x
+
+
+def ring(to_first):
+    first = [second := []]
+    second.append(first if to_first else second)
+    return first
+
+
 PLANS = [
     lambda: numbers(9),
+    *(
+        functools.partial(numbers(9).map, function)
+        for function in (
+            *(scaled(2), scaled(3), lambda x: x + 1, lambda x: x + 2, lambda x, y=1: x + 2),
+            *(Times(2), Times(3), Times(2).map, Times(3).map, Times(ring(0)), Times(ring(1))),
+            *(functools.partial(max, 1), functools.partial(max, 2)),
+        )
+    ),
     lambda: numbers(8),
     lambda: numbers(9).shuffle(1),
     lambda: numbers(9).shuffle(2),
@@ -180,10 +209,14 @@ def test_only_equal_plans_have_one_key(share):
     assert len({*keys, key_of(numbers(9), "other"), key_of(numbers(9), share, 2)}) == len(keys) + 2
 
 
-def test_without_a_name_the_code_counts():
-    functions = [scaled(2), scaled(3), lambda x: x + 1, lambda x: x + 2, lambda x, y=1: x + 2]
-    for share, distinct in ((None, len(functions)), ("name", 1)):
-        assert len({key_of(numbers(9).map(each), share) for each in functions}) == distinct
+def test_trials_that_differ_get_their_own_streams_and_a_warning(address, caplog):
+    transform = Times(2)
+    ds = numbers(3).map(transform).distribute(address, share="sweep")
+    first = iter(ds)
+    transform.factor = 3
+    second = iter(ds)
+    assert (list(first), list(second)) == ([0, 2, 4], [0, 3, 6])
+    wait_until(lambda: "has the share name 'sweep' too" in caplog.text)
 
 
 def test_every_process_finds_the_same_key():
@@ -264,6 +297,25 @@ def test_all_hosts_get_batches_of_one_bucket(address, tmp_path):
         host = start(index, count)
         host.set_state(through_json(steps[9][1][1]))
         assert_same(next(host), steps[10][index][0])
+
+
+def test_a_training_that_stands_still_holds_up_no_other_with_its_pipeline(tmp_path):
+    with service(window="2MiB", lost_after=30) as address:
+
+        def start(index, position):
+            ds = large(tmp_path / "calls", 200)
+            host = iter(ds.distribute(address, shard_options=shard(index, 2)))
+            host.set_state({"next_index": position})
+            return host
+
+        idle, hosts = [start(i, 0) for i in range(2)], [start(i, 100) for i in range(2)]
+        assert firsts(map(next, idle)) == [0, 1]
+        assert [host.skip(2) for host in hosts] == [2, 2]
+        assert firsts(itertools.chain(*zip(*hosts, strict=True))) == list(range(104, 200))
+        for host in hosts:
+            host.set_state({"next_index": 0})
+        assert firsts(itertools.chain(*zip(*hosts, strict=True))) == list(range(200))
+        assert firsts(map(next, idle)) == [2, 3]
 
 
 def test_a_missing_consumer_is_named(tmp_path, caplog):

@@ -124,7 +124,8 @@ class _Distributed(BuiltInIterDataset[T]):
         lowering.iterators.append(owner)
         in_hub = Placement(place.address, place.processes, timeout=math.inf, is_hub=True)
         hub: IterDataset[T] = DistributedIterDataset(self._parent, in_hub)
-        return _WholeIterDataset(self._parent, owner, lambda: _pickling.export(hub, key))
+        # Now, or the key might not be that of what is sent.
+        return _WholeIterDataset(self._parent, owner, _pickling.export(hub, key))
 
 
 class DistributedIterDataset(_Distributed[T]):
@@ -143,7 +144,13 @@ class _Wrapped(BuiltInIterDataset[T]):
 
 _READ_IN_ORDER = ("headrace._buckets", "headrace._packing", "headrace._streams")
 _HAVE_WORKERS = (ProcessLanesIterDataset, _Distributed)
-_DIVISIBLE = (*_HAVE_WORKERS, PrefetchIterDataset, _streams.InterleaveIterDataset, MapDataset)
+_DIVISIBLE = (
+    _Distributed,
+    _streams.ThreadLanesIterDataset,
+    _streams.InterleaveIterDataset,
+    PrefetchIterDataset,
+    MapDataset,
+)
 
 
 def _on_pool(dataset: Any, owner: PoolOwner) -> Any:
@@ -208,14 +215,12 @@ class _InputsOnPool:
 
 
 class _WholeIterDataset(BuiltInIterDataset[T]):
-    """Its parent runs in one worker, or what `export` gives in its stead."""
+    """Its parent runs in one worker, or what is `exported` in its stead."""
 
-    def __init__(
-        self, parent: Any, owner: PoolOwner, export: Callable[[], bytes] | None = None
-    ) -> None:
+    def __init__(self, parent: Any, owner: PoolOwner, exported: bytes | None = None) -> None:
         super().__init__(parent)
         self._owner = owner
-        self._export = export
+        self._exported = exported
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         pool, context = self._owner.pool, lowering.context(demand.lane)
@@ -225,7 +230,7 @@ class _WholeIterDataset(BuiltInIterDataset[T]):
         def begin() -> None:
             if job.exported is None:
                 pool.start()
-                pool.add(job, self._export() if self._export else _pickling.export(self._parent))
+                pool.add(job, self._exported or _pickling.export(self._parent))
 
         def make_here() -> Any:
             with _context.within(context):

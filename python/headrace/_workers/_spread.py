@@ -11,6 +11,7 @@ from __future__ import annotations
 import collections
 import copy
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -40,6 +41,9 @@ from headrace._workers._replies import Slot, open_slot, slots_of
 T = TypeVar("T")
 
 _COUNTER_KEYS = {"random_map": "index_for_rng", "map_with_index": "counter"}
+
+_OWN_NOTE = "Raised by the stage distribute"
+_OWN_RECORD = re.compile(r"record (\d+) of distribute$")
 
 _SHORTEST_DETOUR = 2
 _OUTPUTS_TO_REGAIN_TRUST = 64
@@ -226,6 +230,16 @@ def _without_mark(error: BaseException) -> tuple[BaseException, int | None]:
     return error, None
 
 
+def _tidy_notes(error: Exception) -> None:
+    """`_Positions` is no stage of the user's, and what it counts are not records."""
+    if isinstance(notes := vars(error).get("__notes__"), list):
+        notes[:] = [
+            _OWN_RECORD.sub(r"position \1", note) if isinstance(note, str) else note
+            for note in notes
+            if not str(note).startswith(_OWN_NOTE)
+        ]
+
+
 class _SpreadIterator(DatasetIterator[T]):
     """Its parent goes by position; `outputs`, if there is one, is the other way."""
 
@@ -251,7 +265,11 @@ class _SpreadIterator(DatasetIterator[T]):
                 self._steps_this_way += 1
                 return open_slot(slot)
             self._steps_this_way += 1
-        return next(self._parent)
+        try:
+            return next(self._parent)
+        except Exception as error:
+            _tidy_notes(error)
+            raise
 
     def _fill(self, outputs: _Feed) -> bool:
         while not self._slots:

@@ -34,6 +34,9 @@ _TIMEOUT_SECONDS = 300.0
 _MOST_SEATS = 256
 _TICK_SECONDS = 0.1
 _REMINDER_SECONDS = 60.0
+# For the news of all workers that have died together to come in. Otherwise a task would go from one
+# of them to the next, and be blamed for each.
+_PAUSE_AFTER_DEATH_SECONDS = 0.25
 _NO_WARNING = ("", -math.inf)
 
 
@@ -67,6 +70,9 @@ class ServicePool(Pool):
         self._id = os.urandom(8).hex()
         self._events: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._failed_starts: collections.Counter[str] = collections.Counter()  # By worker.
+        self._presumed_dead: set[str] = set()  # A worker that is seen again has not died.
+        self._paused_until = 0.0
+        self._knows_of_namesake = False
         self._totals = {"elements": 0, "bytes": 0, "waited": 0.0, "busy": 0.0}
         self._last_tick = self._last_wait = time.monotonic()
         # What stands in the way.
@@ -159,7 +165,8 @@ class ServicePool(Pool):
                     self._handle(self._events.get())
             with self.lock:
                 self._take_stock()
-            self._assign()
+            if time.monotonic() >= self._paused_until:
+                self._assign()
 
     def _handle(self, event: Callable[[], None] | None) -> None:
         self._count_busy_time()
@@ -195,6 +202,14 @@ class ServicePool(Pool):
                 for gone in self._failed_starts.keys() - known:
                     del self._failed_starts[gone]
             self._take_offers(answer["seats"], answer["is_hosted"])
+            if answer.get("namesake") and not self._knows_of_namesake:
+                self._knows_of_namesake = True
+                log_notice(
+                    f"A job of {answer['namesake']} has the share name {self._place.share!r} too, "
+                    "but the two share nothing: their pipelines differ, if only in something that "
+                    "a function refers to.",
+                    None,
+                )
 
     def _take_offers(self, offers: list[tuple[str, str]], is_hosted: bool) -> None:
         if is_hosted:  # Consumers that a change in the pool has parted come together again.
@@ -204,6 +219,7 @@ class ServicePool(Pool):
         for worker, address in offers[:room]:
             seat = RemoteSeat(worker, address, functools.partial(self._post, self._hear))
             seat.failed_starts = self._failed_starts[worker]
+            seat.has_come_back = worker in self._presumed_dead
             seat.send(Begin(0, 1), [self._initialise])
             self.seats.append(seat)
             seat.connect(self._dialer, self._hello(), self._reporter.terms.lost_after)
@@ -266,7 +282,11 @@ class ServicePool(Pool):
         else:
             self._failed_starts[seat.worker] += 1
         # A worker that is cut off says nothing about its tasks, however often that happens.
-        self._drop(seat, f"was on {seat.name}, which {ending.how}", ending.by_itself)
+        has_died = seat.was_hung_up_on and not (seat.has_come_back or seat.is_leaving)
+        if has_died and seat.has_started:
+            self._presumed_dead.add(seat.worker)
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_DEATH_SECONDS
+        self._drop(seat, f"was on {seat.name}, which {ending.how}", ending.by_itself or has_died)
 
     def _drop(self, seat: RemoteSeat, ending: str = "", may_be_to_blame: bool = False) -> None:
         seat.hang_up()

@@ -57,7 +57,7 @@ class Hub:
         live = [window for window in self.windows if window.failure is None]
         # From anywhere but the beginning, another window might lie behind it.
         may_skip = reader.may_skip and state is None
-        if may_skip and (joinable := [window for window in live if self._readers_of(window)]):
+        if may_skip and (joinable := list(filter(self._still_reading, live))):
             reader.window, reader.position = joinable[0], joinable[0].first
             return
         reader.position = 0
@@ -121,13 +121,18 @@ class Hub:
     def _readers_of(self, window: Window) -> list[Reader]:
         return [reader for reader in self.readers if reader.window is window]
 
+    def _still_reading(self, window: Window) -> list[Reader]:
+        """A reader that has had it all, such as that of a job's last epoch, sets no pace."""
+        readers = self._readers_of(window)
+        return [each for each in readers if not window.is_finished or each.position < window.end]
+
     def _absent(self) -> list[int]:
         present = {reader.shard for reader in self.readers}
         return [shard for shard in range(self._plan.consumers) if shard not in present]
 
     def _holding_back(self, window: Window) -> list[int]:
         """The consumers that need the oldest round. Of several jobs' the quickest counts."""
-        readers = self._readers_of(window)
+        readers = self._still_reading(window)
         have_passed = {reader.shard for reader in readers if reader.position > window.first}
         behind = {reader.shard for reader in readers} - have_passed
         return sorted({*behind, *self._absent()})
@@ -155,8 +160,11 @@ class Hub:
 
     def obstacle(self, reader: Reader) -> str | None:
         """Why a reader that has had everything can get no more."""
+        if reader.window is None or reader.position != reader.window.end:
+            return None
+        self._keep_up(reader)  # Another window may have got further meanwhile.
         window = reader.window
-        if window is None or window.is_finished:
+        if window.is_finished or reader.position < window.end:
             return None
         if window.size <= self._room():
             return window.obstacle and f"at the stream's hub, {window.obstacle}"
@@ -178,7 +186,8 @@ class Hub:
     def _name(self, shards: list[int], condition: str) -> str:
         noun, verb = ("consumer", "is") if len(shards) == 1 else ("consumers", "are")
         numbers = ", ".join(map(str, shards))
-        return f"{noun} {numbers} of {self._plan.consumers} {verb} {condition}"
+        hint = " (a host with a different pipeline counts as such)" * (condition == "missing")
+        return f"{noun} {numbers} of {self._plan.consumers} {verb} {condition}{hint}"
 
     def sweep(self, seconds: float) -> list[Window]:
         """Gives up the windows that nobody reads. The last stays a while, for latecomers."""

@@ -162,8 +162,7 @@ class _Session:
         window = reader.window
         if window is None or (self._is_seeking and window.first_state is not None):
             return None
-        is_at_end = reader.position == window.end
-        return self._hub.obstacle(reader) if is_at_end else None
+        return self._hub.obstacle(reader)
 
     def _is_overtaken(self) -> bool:
         """Whether a later request makes the oldest pointless."""

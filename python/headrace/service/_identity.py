@@ -18,7 +18,6 @@ import numpy as np
 from headrace._context import Context
 from headrace._dataset import IterDataset, MapDataset
 from headrace._lowering import ancestry
-from headrace._steps import Step, name_of
 from headrace._workers import _pickling
 from headrace.sharding import ShardOptions
 
@@ -31,8 +30,8 @@ _MARSHAL_WITHOUT_REFERENCES = 2
 def stream_key(
     dataset: Any, context: Context, share: str | None, shard: ShardOptions | None
 ) -> str:
-    """Without a `share` name the functions' code counts too, and all that they refer to."""
-    digests = _Digests(trusts_functions=share is not None)
+    """All that would travel to a worker counts: functions' code too, and what they refer to."""
+    digests = _Digests()
     try:
         for node in reversed(list(ancestry(dataset))):  # Keeps the recursion shallow.
             digests.of(node)
@@ -43,8 +42,8 @@ def stream_key(
 
 
 class _Digests:
-    def __init__(self, trusts_functions: bool) -> None:
-        self._trusts_functions = trusts_functions
+    def __init__(self) -> None:
+        self._depth = 0
         self._pickler = cloudpickle.Pickler(io.BytesIO())
         self._known: dict[int, tuple[Any, bytes]] = {}  # The value keeps its id taken.
 
@@ -53,11 +52,11 @@ class _Digests:
             return _digest(marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES))
         if id(value) not in self._known:
             # What a cycle finds. It tells the values on one path apart.
-            self._known[id(value)] = value, _digest(_name_of(value).encode())
-            self._known[id(value)] = (
-                value,
-                _digest(_name_of(type(value)).encode(), *self._parts(value)),
-            )
+            self._known[id(value)] = value, _digest(b"cycle to %d" % self._depth)
+            self._depth += 1
+            digest = _digest(_name_of(type(value)).encode(), *self._parts(value))
+            self._depth -= 1
+            self._known[id(value)] = value, digest
         return self._known[id(value)][1]
 
     def _parts(self, value: Any) -> Iterable[Any]:
@@ -90,10 +89,7 @@ class _Digests:
                 arguments,
             )
         if isinstance(value, types.FunctionType | type):
-            is_named = self._trusts_functions or self._is_importable(value)
-            return _name_of(value), None if is_named else _definition_of(value)
-        if isinstance(value, Step) and value.operator is None and self._trusts_functions:
-            return value.method, name_of(value.transform), value.seed
+            return _name_of(value), None if self._is_importable(value) else _definition_of(value)
         return self._reduced(value)
 
     def _is_importable(self, value: Any) -> bool:
@@ -150,7 +146,6 @@ def _definition_of(value: Any) -> Any:
 
 def _names_in(code: types.CodeType) -> list[str]:
     """The globals that it reads."""
-
     names = [each.argval for each in dis.get_instructions(code) if each.opname in _READS_GLOBAL]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
     return [*names, *(name for each in inner for name in _names_in(each))]

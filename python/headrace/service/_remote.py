@@ -30,6 +30,8 @@ class RemoteSeat(Seat):
         self.outlet = self
         self.worker = worker
         self.has_started = self.is_leaving = False
+        self.has_come_back = False  # Its worker had hung up on the job before.
+        self.was_hung_up_on = False  # Without a word, as by a worker that dies.
         self._address = address
         self._deliver = deliver
         self._outgoing: queue.SimpleQueue[tuple[Any, Sequence[Any]] | None] = queue.SimpleQueue()
@@ -55,6 +57,7 @@ class RemoteSeat(Seat):
             verb = "cannot be reached" if self._link is None else "is lost"
             why = str(error) if isinstance(error, Refused) else describe(error)
             ending = Ended(f"{verb}: {why}", False)
+            self.was_hung_up_on = isinstance(error, ConnectionResetError)
         except Exception as error:
             self._fail(error)
         finally:

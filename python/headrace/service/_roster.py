@@ -73,7 +73,18 @@ class Roster:
         # Every consumer is led to the same one, by any dispatcher that knows these workers.
         homes = heapq.nsmallest(1, hosts or workers, key=lambda w: _draw(job["key"], w["id"]))
         seats = [[home["id"], home["address"]] for home in homes]
-        return {"workers": len(workers), "seats": seats, "is_hosted": bool(hosts)}
+        return {
+            "workers": len(workers),
+            "seats": seats,
+            "is_hosted": bool(hosts),
+            "namesake": self._namesake_of(job),
+        }
+
+    def _namesake_of(self, job: Json) -> str | None:
+        """The client of a job that has the same `share` name, but another stream."""
+        others = (each.report for each in self.jobs.values()) if job["share"] else ()
+        found = (each for each in others if each["share"] == job["share"])
+        return next((each["client"] for each in found if each["key"] != job["key"]), None)
 
     def _further_seats(self, job: Json, workers: list[Json]) -> Iterator[Json]:
         """First where the fewest are taken, for the worker's size; last where the job failed."""
