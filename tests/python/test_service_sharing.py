@@ -17,7 +17,7 @@ from headrace import ops
 from headrace._context import Context
 from headrace.service import Dispatcher, Worker
 from headrace.service._dispatcher import fetch_status
-from headrace.service._identity import stream_key
+from headrace.service._identity import identify
 from headrace.service._processes import DISPATCHER_VARIABLE
 from pipelines import through_json
 from service_support import (
@@ -29,7 +29,7 @@ from service_support import (
     service,
     shard,
 )
-from support import assert_same, block_size, run_script, wait_until
+from support import assert_same, block_size, run_script, wait_until, write_array_record
 from worker_support import File, fail_rarely, numbers, outcomes
 
 
@@ -199,7 +199,7 @@ PLANS = [
 
 
 def key_of(ds, share=None, count=1):
-    return stream_key(ds, Context(), share, shard(0, count))
+    return identify(ds, Context(), share, shard(0, count)).key
 
 
 @pytest.mark.parametrize("share", [None, "name"])
@@ -219,11 +219,19 @@ def test_trials_that_differ_get_their_own_streams_and_a_warning(address, caplog)
     wait_until(lambda: "has the share name 'sweep' too" in caplog.text)
 
 
+@pytest.mark.parametrize("options", [{"share": "files"}, {"shard_options": shard(0, 2)}])
+def test_a_file_that_is_written_anew_is_read_anew(address, tmp_path, options):
+    for record in (b"old", b"newer"):
+        file = write_array_record(tmp_path / "file", [record] * 2)
+        ds = headrace.MapDataset.source(headrace.sources.ArrayRecordDataSource(file))
+        assert set(ds.distribute(address, **options)) == {record}
+
+
 def test_every_process_finds_the_same_key():
     code = """
         import abc, dataclasses, enum, headrace, os, re, sys
         from headrace._context import Context
-        from headrace.service._identity import stream_key
+        from headrace.service._identity import identify
         WORDS, PATTERN, RANK = set("abcdefgh"), re.compile("a"), sys.argv[1]
         Kind = enum.Enum("Kind", "A B")
         @dataclasses.dataclass(frozen=True)
@@ -233,7 +241,7 @@ def test_every_process_finds_the_same_key():
                 return x in {"a", "b", "c"} or x in WORDS or PATTERN.match(x) or os.sep
         ds = headrace.MapDataset.source(list("abc")).seed(1).shuffle().filter(Keep())
         ds[0] if RANK == "1" else None
-        print(stream_key(ds, Context(), None, None))
+        print(identify(ds, Context(), None, None).key)
     """
     keys = {run_script(code, rank, PYTHONHASHSEED=str(rank)).stdout for rank in (1, 2)}
     assert len(keys) == 1

@@ -115,12 +115,12 @@ class _Distributed(BuiltInIterDataset[T]):
     def _through_hub(self, lowering: Lowering, demand: Demand) -> Any:
         """One worker runs the stream for all that read it, and spreads its tasks over the rest."""
         from headrace.service._client import ServicePool
-        from headrace.service._identity import stream_key
+        from headrace.service._identity import identify
 
         place = self._placement
         context = Settings.of(lowering, demand).context
-        key = stream_key(self._parent, context, place.share, place.shard)
-        owner = PoolOwner(ServicePool(lowering.resources, place, key))
+        key, files = identify(self._parent, context, place.share, place.shard)
+        owner = PoolOwner(ServicePool(lowering.resources, place, key, files))
         lowering.iterators.append(owner)
         in_hub = Placement(place.address, place.processes, timeout=math.inf, is_hub=True)
         hub: IterDataset[T] = DistributedIterDataset(self._parent, in_hub)

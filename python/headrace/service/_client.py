@@ -58,9 +58,14 @@ class ServicePool(Pool):
     seats: list[RemoteSeat]  # type: ignore[assignment]
 
     def __init__(
-        self, resources: _native.Resources, place: Placement, key: str | None = None
+        self,
+        resources: _native.Resources,
+        place: Placement,
+        key: str | None = None,
+        files: Sequence[str] = (),
     ) -> None:
         super().__init__(resources)
+        self._files = files
         assert place.address is not None
         self.heading = f"On the service at {place.address}"
         own = os.environ.get(DISPATCHER_VARIABLE) if place.is_hub else None
@@ -231,6 +236,7 @@ class ServicePool(Pool):
         shard = self._place.shard
         return {
             "role": "hub",
+            "files": self._files,
             "key": self._key,
             "shard": [shard.shard_index, shard.shard_count] if shard else [0, 1],
             "may_skip": self._place.is_relaxed and shard is None,

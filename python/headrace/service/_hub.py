@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ _MOST_NOTICES = 100
 class Reader:
     shard: int
     may_skip: bool
+    dates: int  # Of the stream's files, when the reader came.
     changed: threading.Condition  # Each has its own, or n readers would wake n times a round.
     window: Window | None = None
     position: int = 0
@@ -44,17 +46,19 @@ class Hub:
     ) -> None:
         self.readers: list[Reader] = []
         self.windows: list[Window] = []  # Oldest first.
+        self._dates: weakref.WeakKeyDictionary[Window, int] = weakref.WeakKeyDictionary()
         self._plan, self._processes, self._lock = plan, processes, lock
         self._room = room  # The bytes that each window may have.
         self._last_seen = dict.fromkeys(range(plan.consumers), time.monotonic())
 
     def seek(self, reader: Reader, state: bytes | None) -> None:
         reader.window, reader.state = None, state
-        for window in self.windows:
+        windows = self._windows_for(reader)
+        for window in windows:
             if (position := window.position_after(state)) is not None:
                 reader.window, reader.position = window, position
                 return
-        live = [window for window in self.windows if window.failure is None]
+        live = [window for window in windows if window.failure is None]
         # From anywhere but the beginning, another window might lie behind it.
         may_skip = reader.may_skip and state is None
         if may_skip and (joinable := list(filter(self._still_reading, live))):
@@ -64,6 +68,11 @@ class Hub:
         callbacks = self._is_wanted, self._on_block, self._on_growth
         reader.window = Window(self._plan, state, self._processes, self._lock, *callbacks)
         self.windows.append(reader.window)
+        self._dates[reader.window] = reader.dates
+
+    def _windows_for(self, reader: Reader) -> list[Window]:
+        """Not those that were made from other versions of the files."""
+        return [window for window in self.windows if self._dates[window] == reader.dates]
 
     def look_again(self) -> None:
         """A reader has come, gone or moved."""
@@ -111,7 +120,7 @@ class Hub:
             # Readers gather in whichever window is further on, or else in the older.
             ahead = window.end - reader.position
             older = self.windows[: self.windows.index(window)]
-            for other in self.windows:
+            for other in self._windows_for(reader):
                 if (position := other.position_after(reader.state)) is not None:
                     lead = other.end - position - ahead
                     if lead > 0 or (lead == 0 and other in older):

@@ -12,6 +12,7 @@ from headrace._workers._outbox import BLOCK_BYTES
 from headrace._workers._protocol import Begin, Open, Reply, Run
 from headrace._workers._stream_runner import Seek
 from headrace.service._hub import Hub, Reader
+from headrace.service._identity import dates_of
 from headrace.service._link import Json, Link, TooLarge
 from headrace.service._messages import Leaving, Terms, Waiting
 from headrace.service._processes import Processes
@@ -88,7 +89,7 @@ class _Session:
         self._changed = threading.Condition(hubs.lock)
         self._key = hello["key"]
         shard, self._consumers = hello["shard"]
-        self._reader = Reader(shard, hello["may_skip"], self._changed)
+        self._reader = Reader(shard, hello["may_skip"], dates_of(hello["files"]), self._changed)
         self._hub: Hub | None = None
         self._requests: collections.deque[tuple[Any, list[Any]]] = collections.deque()
         self._has_gone = False

@@ -7,10 +7,11 @@ import functools
 import hashlib
 import io
 import marshal
+import os
 import pickle
 import types
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from headrace._context import Context
 from headrace._dataset import IterDataset, MapDataset
 from headrace._lowering import ancestry
+from headrace._storage.urls import is_url
 from headrace._workers import _pickling
 from headrace.sharding import ShardOptions
 
@@ -25,11 +27,32 @@ _PLAIN = {type(None), bool, int, float, complex, str, bytes}
 _MADE_BY_PYTHON = {"__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "_abc_impl"}
 _READS_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME"}
 _MARSHAL_WITHOUT_REFERENCES = 2
+_READERS_OF_FILES = ("headrace.sources.", "headrace._readers.")
+_MOST_FILES = 1000
 
 
-def stream_key(
+class Identity(NamedTuple):
+    key: str
+    # Some that its sources read. Only the hub can date them: each host may have copies of its own.
+    files: list[str]
+
+
+def dates_of(files: list[str]) -> int:
+    """Within one process, a number that changes when one of them does."""
+
+    def date_of(file: str) -> tuple[int, int, int] | None:
+        try:
+            status = os.stat(file)
+        except (OSError, ValueError):
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    return hash(tuple(map(date_of, files)))
+
+
+def identify(
     dataset: Any, context: Context, share: str | None, shard: ShardOptions | None
-) -> str:
+) -> Identity:
     """All that would travel to a worker counts: functions' code too, and what they refer to."""
     digests = _Digests()
     try:
@@ -38,11 +61,14 @@ def stream_key(
     except Exception:
         _pickling.export(dataset)  # Its error names the stage.
         raise
-    return digests.of((dataset, context, share, shard.shard_count if shard else 1)).hex()
+    key = digests.of((dataset, context, share, shard.shard_count if shard else 1)).hex()
+    files = sorted(digests.files)
+    return Identity(key, files[:: 1 + len(files) // _MOST_FILES])
 
 
 class _Digests:
     def __init__(self) -> None:
+        self.files: set[str] = set()
         self._depth = 0
         self._pickler = cloudpickle.Pickler(io.BytesIO())
         self._known: dict[int, tuple[Any, bytes]] = {}  # The value keeps its id taken.
@@ -99,6 +125,7 @@ class _Digests:
     def _reduced(self, value: Any) -> Any:
         if _pickling.is_absl_flags(value):
             return None
+        self.files.update(_local_files_of(value))
         reduce = self._pickler.dispatch_table.get(type(value))
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
@@ -119,6 +146,14 @@ def _digest(*parts: Any) -> bytes:
 def _name_of(value: Any) -> str:
     named = value if isinstance(value, types.FunctionType | type) else type(value)
     return f"{named.__module__}.{named.__qualname__} "
+
+
+def _local_files_of(value: Any) -> list[str]:
+    if not any(kind.__module__.startswith(_READERS_OF_FILES) for kind in type(value).__mro__):
+        return []
+    attributes = getattr(value, "__dict__", {})
+    paths = attributes.get("_paths") or [attributes.get("_path")]
+    return [os.path.abspath(path) for path in paths if isinstance(path, str) and not is_url(path)]
 
 
 def _is_cached(kind: type, attribute: str) -> bool:
