@@ -172,7 +172,11 @@ class Link:
         if (size := sum(map(len, parts))) > self.most_bytes:
             raise TooLarge(size, self.most_bytes)
         with self._sending:
-            self._pipe.write([_HEADER.pack(size, head_size), *parts])
+            try:
+                self._pipe.write([_HEADER.pack(size, head_size), *parts])
+            except BaseException:
+                self.hang_up()  # The peer would take the next frame for the rest of this one.
+                raise
 
     def receive_frame(self) -> Frame:
         size = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 
+from headrace import _native
 from headrace.service._link import Json
 from headrace.service._secret import VARIABLE
 from headrace.service._worker import Worker
@@ -29,7 +30,9 @@ class RayWorker:
 
         os.environ[VARIABLE] = setup.secret
         os.environ.setdefault("HEADRACE_THREADS", str(setup.processes))  # Not all of the node's.
-        with open(os.memfd_create("pem"), "wb", buffering=0) as pem:  # The key stays off the disk.
+        with open(
+            _native.anonymous_file(), "wb", buffering=0
+        ) as pem:  # The key stays off the disk.
             pem.write(setup.pem)
             self._worker = Worker(
                 setup.dispatcher,

@@ -10,7 +10,7 @@ from headrace._errors import unskippable
 from headrace._workers._failures import pack_error
 from headrace._workers._pool import PATIENCE_SECONDS
 from headrace._workers._protocol import Connection, Reply
-from headrace.service._link import Link, TooLarge
+from headrace.service._link import Link, TooLarge, describe
 from headrace.service._messages import Ended, Leaving, Terms
 from headrace.service._server import spawn
 
@@ -23,29 +23,38 @@ def report_failure(link: Link, error: Exception) -> None:
 def relay(link: Link, process: Connection, terms: Terms, draining: threading.Event) -> None:
     """Returns when either has gone. Replies go from shared memory to the socket unopened."""
     client_has_gone = threading.Event()
-    requests = spawn("requests", _pass_requests, link, process, client_has_gone)
-    patience = 0.0
+    troubles: list[OSError] = []
+    requests = spawn("requests", _pass_requests, link, process, troubles, client_has_gone)
+    blameless: str | None = "has stopped answering"
     try:
         is_frozen = _pass_replies(link, process, terms, draining)
-        patience = 0.0 if is_frozen else PATIENCE_SECONDS
+        if troubles:
+            blameless = f"could not be given a request: {describe(troubles[0])}"
+        elif not is_frozen:
+            blameless = None
     finally:
         process.hang_up()
-        how = process.finish(patience)
+        how = process.finish(0.0 if blameless else PATIENCE_SECONDS)
         if not client_has_gone.is_set():
             with contextlib.suppress(OSError):
-                link.send(Ended(how, True) if patience else Ended("has stopped answering", False))
+                link.send(Ended(blameless or how, by_itself=not blameless))
             # Closing with requests unread would reset the connection, and take that along.
             client_has_gone.wait(terms.beat)
         link.hang_up()
         requests.join()
 
 
-def _pass_requests(link: Link, process: Connection, client_has_gone: threading.Event) -> None:
+def _pass_requests(
+    link: Link, process: Connection, troubles: list[OSError], client_has_gone: threading.Event
+) -> None:
     try:
         while True:
             message, buffers = link.receive()
-            with contextlib.suppress(OSError):  # The process has ended, as the other thread sees.
+            try:
                 process.send(message, buffers)
+            except OSError as error:  # As when no descriptor is free. No answer would ever come.
+                troubles[:] = troubles or [error]
+                process.hang_up()
             del buffers
     except OSError:
         pass
