@@ -69,11 +69,11 @@ class ImageFolderDataSource(RecordDataSource[dict[str, Any]]):
         self._located = name_and_location(self._root)
         endings = [extensions] if isinstance(extensions, str) else list(extensions)
         lower = list(map(str.lower, endings))
-        self._records = (
-            _native.restore_image_folder(*self._located, *_list_remote(self._root, lower))
-            if is_url(self._root)
-            else _native.list_image_folder(*self._located, lower)
-        )
+        if is_url(self._root):
+            classes, files, versions = _list_remote(self._root, lower)
+            self._records = _native.restore_image_folder(*self._located, classes, files, versions)
+        else:
+            self._records = _native.list_image_folder(*self._located, lower)
         self.classes: list[str] = list(map(os.fsdecode, self._records.classes()))
 
         if not self.classes:
