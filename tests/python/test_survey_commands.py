@@ -290,12 +290,9 @@ def test_ctrl_c_ends_a_wait_for_storage(command):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(60)
         url = f"http://127.0.0.1:{server.getsockname()[1]}/data"
-        process = subprocess.Popen(
-            [sys.executable, "-m", "headrace", command, url],
-            stderr=subprocess.PIPE,
-            # A shell has its background jobs ignore it.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        # A shell has its background jobs ignore the signal.
+        program = ["env", "--default-signal=INT", sys.executable, "-m", "headrace"]
+        process = subprocess.Popen([*program, command, url], stderr=subprocess.PIPE)
         with process, server.accept()[0]:
             process.send_signal(signal.SIGINT)
             assert (process.stderr.read(), process.wait()) == (b"", -signal.SIGINT)

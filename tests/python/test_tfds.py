@@ -246,6 +246,13 @@ def test_two_channels_are_grey_and_alpha():
     ]
 
 
+def test_a_text_can_be_declared_optional():
+    text, record = TfdsFeature("x", "Text", "bytes"), records.encode_example({"y": 1})
+    with pytest.raises(grain.DataError, match="'x' is missing"):
+        ops.ParseTfds({"x": text})(record)
+    assert ops.ParseTfds({"x": dataclasses.replace(text, optional=True)})(record) == {"x": b""}
+
+
 PACKED = TfdsFeature("x", "Tensor", "int16", (2,), encoding="zlib")
 FREE = dataclasses.replace(PACKED, shape=(None,))
 DYNAMIC = dataclasses.replace(PACKED, shape=(None, None))
