@@ -15,7 +15,7 @@ from workload import Start
 Shape = tuple[int, ...]
 
 _ENDLESS = 1 << 50
-_SETTLING_SECONDS = 4
+_WINDOW = "192MiB"  # Full within the warm-up. Fresh pages would add to one job's cost as to four's.
 
 WAIT_SECONDS = 0.01
 WAITING_BATCH = 4
@@ -79,17 +79,7 @@ def waiting(_: list[str], workers: int) -> Start:
 
     address = servers.start_headrace(workers)
     ds: Any = grain.MapDataset.range(_ENDLESS).map(_after_waiting).batch(WAITING_BATCH)
-    batches = iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
-    # Each worker starts a new spare process once the job has come, here all on the same cores.
-    first, end = batches.get_state(), time.monotonic() + _SETTLING_SECONDS
-    while time.monotonic() < end:
-        next(batches)
-
-    def start() -> Iterator[Any]:
-        batches.set_state(first)
-        return batches
-
-    return start
+    return lambda: iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
 
 
 def training(paths: list[str], workers: int) -> Start:
@@ -127,7 +117,8 @@ def photographs(paths: list[str], is_augmented: bool) -> Any:
 
 def sharing(paths: list[str], is_augmented: bool, jobs: int, share: str | None) -> Start:
     """An element has a batch for each job."""
-    ds = photographs(paths, is_augmented).distribute(servers.start_headrace(), share=share)
+    address = servers.start_headrace(1, "--window", _WINDOW)
+    ds = photographs(paths, is_augmented).distribute(address, share=share)
     return lambda: zip(*(iter(ds) for _ in range(jobs)), strict=True)
 
 

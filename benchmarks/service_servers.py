@@ -42,10 +42,10 @@ def _address_of(server: subprocess.Popen[str]) -> str:
     return line.split()[-1]
 
 
-def start_headrace(workers: int = 1, processes: int = 1) -> str:
+def start_headrace(workers: int = 1, *options: str) -> str:
     os.environ["HEADRACE_TOKEN"] = secrets.token_urlsafe()
     address = _address_of(_launch("-m", "headrace", "dispatcher", "--port", 0))
-    command = ("-m", "headrace", "worker", "--dispatcher", address, "--processes", processes)
+    command = ("-m", "headrace", "worker", "--dispatcher", address, "--processes", 1, *options)
     for worker in [_launch(*command) for _ in range(workers)]:
         _address_of(worker)
     _await_rest()  # Each goes on to start a spare process.

@@ -19,6 +19,8 @@ from workload import Contestant, Start, Target, Workload
 
 _PHOTOS = "photos.array_record"
 _CHECKED_BATCHES = 50
+# Within a second of a job's coming each worker starts a new spare process, here on the same cores.
+_WARM_UP_SECONDS = 2.5
 
 
 def _entry(prepare: Callable[..., Start], data: str = "", **options: Any) -> Contestant:
@@ -49,6 +51,7 @@ def _transport(shape: Shape, records_in: Callable[[Any], int], note: str) -> Wor
         records_in,
         check,
         files=_no_files,
+        warm_up_seconds=_WARM_UP_SECONDS,
         note=note,
     )
 
@@ -59,26 +62,26 @@ def _check_count(batches: Iterator[Any], _: str) -> None:
         raise AssertionError("The numbers are not in order")
 
 
-def _sharing(is_augmented: bool) -> Workload:
+def _sharing(is_augmented: bool, counts: tuple[int, ...]) -> Workload:
     def check(steps: Iterator[Any], data: str) -> None:
         local = contestants.photographs(image_inputs.prepare(data), is_augmented)
-        for expected, step in zip(local[:4], steps, strict=False):
-            if not all(np.array_equal(batch["image"], expected["image"]) for batch in step):
+        for expected, step in zip(local[:4], itertools.islice(steps, 4), strict=True):
+            if not all(np.array_equal(b[key], expected[key]) for b in step for key in expected):
                 raise AssertionError("A job's stream is not the local one")
 
     entry = functools.partial(_entry, contestants.sharing, _PHOTOS, is_augmented=is_augmented)
     return Workload(
         {
             "1 job": entry(jobs=1, share="sweep"),
-            **{f"{jobs} jobs": entry(jobs=jobs, share="sweep") for jobs in (2, 3, 4)},
+            **{f"{jobs} jobs": entry(jobs=jobs, share="sweep") for jobs in counts},
             "1 job, unshared": entry(jobs=1, share=None),
-            "4 jobs, unshared": entry(jobs=4, share=None),
         },
         [Target("4 jobs", "1 job", 0.91)],
         lambda step: len(step[0]["label"]),
         check,
         files=image_inputs.prepare,
         clock=service_servers.cpu_seconds,
+        warm_up_seconds=_WARM_UP_SECONDS,
         note="Images that reach every job, per second of the service's CPU. "
         "0.91x the rate is 1.1x the CPU.",
     )
@@ -129,6 +132,7 @@ WORKLOADS = {
         len,
         _check_count,
         files=_no_files,
+        warm_up_seconds=_WARM_UP_SECONDS + 1,
         note=f"Each record waits {contestants.WAIT_SECONDS * 1000:g} ms, and computes nothing.",
     ),
     "service-trainer": Workload(
@@ -141,11 +145,12 @@ WORKLOADS = {
         len,
         _check_count,
         files=_no_files,
+        warm_up_seconds=_WARM_UP_SECONDS + 1,
         note=f"A simulated trainer sleeps {contestants.STEP_SECONDS * 1000:g} ms a step. "
         "A rate over that of `never waiting` is how busy it is.",
     ),
-    "service-sharing": _sharing(is_augmented=False),
-    "service-sharing-augmented": _sharing(is_augmented=True),
+    "service-sharing": _sharing(is_augmented=False, counts=(2, 3, 4)),
+    "service-sharing-augmented": _sharing(is_augmented=True, counts=(4,)),
     "service-coordinated": Workload(
         {
             "coordinated": _entry(contestants.bucketed, "coordinated", is_coordinated=True),
