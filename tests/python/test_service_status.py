@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import urllib.parse
 
@@ -45,6 +46,13 @@ def test_the_table_shows_workers_and_jobs(address, status, capsys):
     assert "Workers: 2   Wanted: " in text
     assert all(worker["address"] in text for worker in status["workers"])
     assert r'a "name"\n\n\x1b[2J\u202e\udc80é} 1' in text
+
+
+def test_a_reader_that_has_gone_is_no_failure(address):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w", buffering=1) as pipe, contextlib.redirect_stdout(pipe):
+        assert _cli.main(["status", address]) == 0
 
 
 def test_json_has_the_names_as_they_are(address, capsys):

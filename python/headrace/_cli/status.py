@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from headrace._cli.survey import print_lines, printable
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("address", metavar="HOST:PORT", help="the dispatcher's address")
@@ -25,24 +27,17 @@ def _status(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         arguments.parser.error(str(error))
     except OSError as error:
-        why = _printable(str(error) if isinstance(error, PermissionError) else describe(error))
+        why = printable(str(error) if isinstance(error, PermissionError) else describe(error))
         print(f"headrace status: no status from {arguments.address}: {why}", file=sys.stderr)
         return 1
-    text = json.dumps(status, indent=2) if arguments.json else "\n".join(_lines(status))
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print_lines([json.dumps(status, indent=2)] if arguments.json else _lines(status))
     return 0
-
-
-def _printable(text: str) -> str:
-    """Nothing in it moves the cursor, or starts a line."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _lines(status: dict[str, Any]) -> Iterator[str]:
     workers, jobs = status["workers"], status["jobs"]
     uptime = datetime.timedelta(seconds=round(status["uptime_seconds"]))
-    yield f"{_printable(status['build'])}, up {uptime}"
+    yield f"{printable(status['build'])}, up {uptime}"
     yield f"Workers: {len(workers)}   Wanted: {status['wanted_workers']}   Jobs: {len(jobs)}"
     yield from _table([_worker_row(worker) for worker in workers])
     yield from _table([_job_row(job) for job in jobs])
@@ -78,7 +73,7 @@ def _job_row(job: dict[str, Any]) -> dict[str, str]:
 def _table(rows: list[dict[str, str]]) -> Iterator[str]:
     if not rows:
         return
-    lines = [list(rows[0]), *([_printable(cell) for cell in row.values()] for row in rows)]
+    lines = [list(rows[0]), *([printable(cell) for cell in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     yield ""
     for line in lines:

@@ -39,9 +39,9 @@ def add_command(
         except (OSError, ValueError, ImportError) as error:
             print(printable(f"{parser.prog}: {message_of(error)}"), file=sys.stderr)
             if arguments.json:
-                _print([json.dumps({"error": message_of(error)})])
+                print_lines([json.dumps({"error": message_of(error)})])
             return 1 if isinstance(error, DataError) else 2
-        _print([json.dumps(report)] if arguments.json else map(printable, render(report)))
+        print_lines([json.dumps(report)] if arguments.json else map(printable, render(report)))
         return 1 if report.get("damage") else 0
 
     parser.set_defaults(action=run)
@@ -61,7 +61,7 @@ def _ended_by_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _print(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     try:
         for line in lines:
