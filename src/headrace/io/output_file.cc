@@ -73,7 +73,12 @@ std::string OutputFile::unused_name() const {
 void OutputFile::fail_with_errno() const { throw SystemError(errno, path_.name); }
 
 void OutputFile::write(std::string_view bytes) {
-  if (pending_.size() + bytes.size() > kBufferBytes) flush();
+  if (pending_.size() + bytes.size() > kBufferBytes) {
+    flush();
+    // The disk works meanwhile, so that publish() has little to wait for; it reports any error.
+    if (const uint64_t settled = size_ - size_ % kBufferBytes; settled > 0 && !is_remote(path_))
+      sync_file_range(descriptor_->number(), 0, static_cast<off_t>(settled), SYNC_FILE_RANGE_WRITE);
+  }
   if (bytes.size() > kBufferBytes) {
     write_through(bytes);
   } else {
