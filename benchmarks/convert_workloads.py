@@ -76,7 +76,7 @@ def _beam_convert(paths: list[str], module: str, mode: str) -> Start:
             len(paths), args, options
         ).run().wait_until_finish()
 
-    return _conversions(convert, paths)
+    return lambda: itertools.islice(_conversions(convert, paths)(), 2)
 
 
 def _stored_records(name: str) -> list[bytes]:
@@ -172,6 +172,14 @@ WORKLOADS = {
         {
             "Headrace": _entry("tfrecord", _headrace_convert),
             "tf.data into array_record": _entry("tfrecord", _tf_data_convert),
+        },
+        [Target("Headrace", "tf.data into array_record", 3)],
+        _records_in_files,
+        _check_conversion,
+        note="The first batch is a whole conversion. Only Headrace waits for the disk.",
+    ),
+    "convert-beam": Workload(
+        {
             "Headrace on Beam": _entry(
                 "tfrecord", _beam_convert, module="headrace.beam", mode="multi_threading"
             ),
@@ -182,10 +190,11 @@ WORKLOADS = {
                 mode="multi_processing",
             ),
         },
-        [Target("Headrace", "tf.data into array_record", 3)],
+        [],
         _records_in_files,
         _check_conversion,
-        note="The first batch is a whole conversion.",
+        note="The job of `convert`. The first batch is a whole conversion, and a second is timed.",
+        is_one_pass=True,
     ),
     "read": Workload(
         {
