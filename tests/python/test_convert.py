@@ -6,9 +6,6 @@ import json
 import os
 import pathlib
 import random
-import signal
-import subprocess
-import sys
 import tarfile
 import tempfile
 import zlib
@@ -17,23 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convert_support import identities, read
-from headrace import DataError, _cli, records, sources
-from headrace._convert import copying
-from support import block_size, run_script, wait_until, write_array_record
-
-
-def write_tfrecord(path, items, compression=None):
-    with records.TFRecordWriter(path, compression) as writer:
-        for item in items:
-            writer.write(item)
-    return str(path)
-
-
-def write_shards(folder, shards):
-    folder.mkdir(exist_ok=True)
-    names = (f"x.tfrecord-{at:05d}-of-{len(shards):05d}" for at in range(len(shards)))
-    return [write_tfrecord(folder / name, items) for name, items in zip(names, shards, strict=True)]
+from convert_support import SHARDS, read, write_shards, write_tfrecord
+from headrace import DataError, MapDataset, records, sources
+from support import block_size, run_script, write_array_record
 
 
 def names_of(paths):
@@ -49,9 +32,6 @@ def features_of(record):
         name: list(getattr(features[name], kind).value) if kind else []
         for name, kind in kinds.items()
     }
-
-
-SHARDS = [[b"%d-%d" % (shard, at) for at in range(size)] for shard, size in enumerate((5, 0, 3))]
 
 
 @pytest.fixture
@@ -228,48 +208,6 @@ def test_a_source_keeps_its_files_and_options(inputs, tmp_path, out):
     assert list(map(features_of, read(path))) == [{"a": [1]}]
 
 
-@pytest.mark.parametrize("has_receipts", [True, False])
-def test_finished_shards_are_kept(has_receipts, inputs, out, monkeypatch):
-    paths = records.convert(inputs, out)
-    os.remove(paths[2])
-    before = identities(out)
-    if has_receipts:
-        monkeypatch.delattr(copying, "measuring")
-    else:
-        monkeypatch.setenv("HEADRACE_CACHE_DIR", str(out.parent / "another-cache"))
-    assert records.convert(inputs, out) == paths
-    assert before.items() < identities(out).items()
-    assert list(map(read, paths)) == SHARDS
-
-
-def spoil(how, given_path, path):
-    if how == "foreign":
-        pathlib.Path(path).write_text("precious")
-    elif how == "stale":
-        write_tfrecord(given_path, [item.upper() + b"!" for item in SHARDS[2]])
-    elif how == "reordered":
-        write_array_record(path, SHARDS[2][::-1])
-    elif how == "options":
-        write_array_record(path, SHARDS[2], "group_size:2")
-    else:
-        with open(path, "r+b") as file:
-            file.seek(110)
-            file.write(b"?")
-
-
-@pytest.mark.parametrize("how", ["foreign", "stale", "reordered", "options", "damaged"])
-def test_other_files_are_replaced_only_on_request(how, inputs, out):
-    paths = records.convert(inputs, out)
-    os.remove(paths[0])
-    spoil(how, inputs[2], paths[2])
-    before = identities(out)
-    with pytest.raises(FileExistsError, match="overwrite") as caught:
-        records.convert(inputs, out)
-    assert (caught.value.filename, identities(out)) == (paths[2], before)
-    records.convert(inputs, out, overwrite=True)
-    assert list(map(read, paths)) == [list(sources.TFRecordDataSource(path)) for path in inputs]
-
-
 def test_verifying_finds_a_file_that_differs_from_what_was_written(inputs, out, monkeypatch):
     from headrace._convert.encoding import Encoding
 
@@ -311,38 +249,6 @@ def test_shards_of_another_division_get_a_warning(inputs, out):
         records.convert(inputs, out, shards=2)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_the_command_resumes(number, tmp_path, out, capsys):
-    shards = [[b"small"], [b"%d" % number for number in range(300_000)]]
-    paths = write_shards(tmp_path / "in", shards)
-    command = ["convert", *paths, "--output", str(out), "--json", "--options"]
-    first, second = (out / f"x.array_record-0000{at}-of-00002" for at in range(2))
-    process = subprocess.Popen([sys.executable, "-m", "headrace", *command, "brotli:11"])
-    try:
-        wait_until(first.exists)
-        process.send_signal(number)
-        assert process.wait(60) in (-number, 128 + number)
-    finally:
-        process.kill()
-    assert [path.name for path in out.glob("x*")] == [first.name]
-    write_tfrecord(paths[1], shards[1][:5])  # The rest would take a minute.
-    assert _cli.main([*command, "brotli:11", "--verify"]) == 0
-    output = capsys.readouterr()
-    assert json.loads(output.out) == {
-        "files": [
-            {"path": str(first), "records": 1, "kept": True},
-            {"path": str(second), "records": 5, "kept": False},
-        ],
-        "records": 6,
-        "verified": True,
-    }
-    assert "2 of 2 shards, 5 records written" in output.err
-    assert _cli.main([*command, "zstd"]) == 1
-    output = capsys.readouterr()
-    assert "other options" in json.loads(output.out)["error"]
-    assert "--overwrite" in output.err
-
-
 def test_urls_are_read_and_written(inputs):
     import fsspec
 
@@ -357,3 +263,8 @@ def test_urls_are_read_and_written(inputs):
         assert list(sources.ArrayRecordDataSource(paths)) == SHARDS[0]
     finally:
         fsspec.filesystem("memory").rm("/convert", recursive=True)
+
+
+def test_a_stream_is_sent_to_write(out):
+    with pytest.raises(TypeError, match=r"records\.write"):
+        records.convert(MapDataset.range(1).to_iter_dataset(), out)

@@ -75,3 +75,58 @@ def test_write_can_replace_the_shards_that_it_reads(tmp_path):
     ds = grain.MapDataset.source(sources.ArrayRecordDataSource(paths))[::-1]
     records.write(ds, tmp_path / "a@2", overwrite=True)
     assert read(paths[0]) + read(paths[1]) == items[::-1]
+
+
+def test_write_can_replace_the_remote_shards_that_it_reads():
+    import fsspec
+
+    items = [b"%d" % number for number in range(5)]
+    try:
+        paths = records.write(items, "memory://rewrite/a@2")
+        ds = grain.MapDataset.source(sources.ArrayRecordDataSource(paths))[::-1]
+        records.write(ds, "memory://rewrite/a@2", overwrite=True)
+        assert list(sources.ArrayRecordDataSource(paths)) == items[::-1]
+    finally:
+        fsspec.filesystem("memory").rm("/rewrite", recursive=True)
+
+
+@pytest.mark.parametrize(("name", "taken"), [("a", "a"), ("a@2", "a-00001-of-00002")])
+def test_a_file_that_appears_meanwhile_is_not_replaced(name, taken, tmp_path):
+    def items():
+        yield b"a"
+        (tmp_path / taken).write_text("precious")
+
+    with pytest.raises(FileExistsError):
+        records.write(items(), tmp_path / name)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {taken: "precious"}
+
+
+def test_replaced_shards_keep_their_permissions(tmp_path):
+    paths = records.write([b"a"], tmp_path / "a@2")
+    os.chmod(paths[1], 0o600)
+    records.write([b"b"], tmp_path / "a@2", overwrite=True)
+    assert os.stat(paths[1]).st_mode & 0o777 == 0o600
+
+
+def test_write_warns_of_shards_of_another_division(tmp_path):
+    records.write([b"a"], tmp_path / "a@2")
+    with pytest.warns(RuntimeWarning, match="also holds a-00000-of-00002") as caught:
+        records.write([b"a"], tmp_path / "a@3")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("a.tfr", b"\x01\0"),
+        ("A.TFRecords", b"\x01\0"),
+        ("a.tfrec.gz", b"\x1f\x8b"),
+        ("a.tfrecord.gzip", b"\x1f\x8b"),
+        ("a.tfrecord.gz-00000-of-00002", b"\x1f\x8b"),
+        ("a.tfrecord.zz", b"\x78\x9c"),
+        ("from_tfrecord.array_record", b"\x83\xaf"),
+    ],
+)
+def test_every_usual_name_gives_its_format(name, start, tmp_path):
+    records.write([b"a"], tmp_path / name)
+    assert (tmp_path / name).read_bytes()[:2] == start

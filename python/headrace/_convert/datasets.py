@@ -1,10 +1,12 @@
 """Writes a dataset's elements to one file or several."""
 
+import contextlib
 import errno
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from headrace import _storage
@@ -15,6 +17,8 @@ from headrace._errors import file_error
 
 _SHARD_COUNT = re.compile(r"(.*)@([0-9]+)", re.DOTALL)
 _NAME = "The dataset"
+_STAGE_PREFIX = ".headrace-"
+_SLICEABLE = (MapDataset, list, tuple)
 
 
 def write(
@@ -30,41 +34,72 @@ def write(
     if not isinstance(elements, MapDataset) and inputs.is_source(elements):
         elements = MapDataset.source(elements)
     inputs.refuse_endless(elements)
-    for each in () if overwrite else paths:
-        if _storage.exists(each):
-            raise file_error(errno.EEXIST, each, "The file exists; `overwrite=True` replaces it")
+    _refuse_existing(() if overwrite else paths)
     folder = _storage.parent(inputs.absolute(path))
     _storage.make_folders(folder)
     if len(paths) == 1:
-        _write_file(elements, paths[0], encoding)
-        return paths
-
-    # Local shards wait for one another, so that a failure leaves no mix of old ones and new.
-    is_local = not _storage.is_url(folder)
-    with tempfile.TemporaryDirectory(
-        prefix=".headrace-", dir=folder if is_local else None
-    ) as stage:
-        staged = [os.path.join(stage, str(index)) for index in range(len(paths))]
-        parts = _divide(elements, len(paths), os.path.join(stage, "all"))
-        for target, (part, first) in zip(staged if is_local else paths, parts, strict=True):
-            _write_file(part, target, encoding, first)
-        for waiting, final in zip(staged, paths, strict=True) if is_local else ():
-            os.replace(waiting, final)
+        _write_file(elements, paths[0], encoding, overwrite)
+    elif _storage.is_url(folder):
+        _write_remote_shards(elements, paths, encoding, overwrite)
+    else:
+        try:
+            _write_local_shards(elements, paths, folder, encoding, overwrite)
+        except OSError as error:
+            if str(error.filename).startswith(os.path.join(folder, _STAGE_PREFIX)):
+                error.filename = path
+            raise
+    if sharded:
+        planning.warn_of_strays(folder, paths)
     return paths
 
 
-def _write_file(elements: Iterable[Any], path: str, encoding: Encoding, first: int = 0) -> None:
+def _refuse_existing(paths: Iterable[str]) -> None:
+    for path in paths:
+        if _storage.exists(path):
+            raise file_error(errno.EEXIST, path, "The file exists; `overwrite=True` replaces it")
+
+
+def _write_file(
+    elements: Iterable[Any], path: str, encoding: Encoding, overwrite: bool, first: int = 0
+) -> None:
     with copying.writing(path, encoding) as copier:
         copier.copy(elements, _NAME, first)
+        _refuse_existing(() if overwrite else [path])  # One may have appeared meanwhile.
 
 
-def _divide(elements: Iterable[Any], count: int, spool: str) -> Iterator[tuple[Any, int]]:
-    """Consecutive parts, each with the number of its first element."""
-    whole: Any = elements
-    if not isinstance(elements, MapDataset | list | tuple):
-        # Only its end tells where a stream is to be cut.
-        spooled = Encoding.of("array_record", "snappy")
-        _write_file(elements, spool, spooled)
-        whole = spooled.read(spool)
-    for span in planning.even_spans(len(whole), count):
-        yield whole[span.start : span.stop] if span else (), span.start
+def _write_local_shards(
+    elements: Iterable[Any], paths: list[str], folder: str, encoding: Encoding, overwrite: bool
+) -> None:
+    """They wait for one another, so that a failure leaves no mix of old ones and new."""
+    with tempfile.TemporaryDirectory(prefix=_STAGE_PREFIX, dir=folder) as stage:
+        staged = [os.path.join(stage, str(index)) for index in range(len(paths))]
+        whole = elements if isinstance(elements, _SLICEABLE) else _spooled(elements, stage)
+        _write_shards(whole, staged, encoding, overwrite=True)
+        _refuse_existing(() if overwrite else paths)
+        for waiting, final in zip(staged, paths, strict=True):
+            with contextlib.suppress(OSError):  # What was private stays so.
+                shutil.copymode(final, waiting)
+            os.replace(waiting, final)
+
+
+def _write_remote_shards(
+    elements: Iterable[Any], paths: list[str], encoding: Encoding, overwrite: bool
+) -> None:
+    with tempfile.TemporaryDirectory(prefix=_STAGE_PREFIX) as stage:
+        # The dataset may be reading the shards that it replaces.
+        if not isinstance(elements, _SLICEABLE) or (overwrite and any(map(_storage.exists, paths))):
+            elements = _spooled(elements, stage)
+        _write_shards(elements, paths, encoding, overwrite)
+
+
+def _write_shards(whole: Any, paths: list[str], encoding: Encoding, overwrite: bool) -> None:
+    for path, span in zip(paths, planning.even_spans(len(whole), len(paths)), strict=True):
+        part = whole[span.start : span.stop] if span else ()
+        _write_file(part, path, encoding, overwrite, span.start)
+
+
+def _spooled(elements: Iterable[Any], folder: str) -> Any:
+    """A copy that can be sliced, since only its end tells where a stream is to be cut."""
+    path, encoding = os.path.join(folder, "all"), Encoding.of("array_record", "snappy")
+    _write_file(elements, path, encoding, overwrite=True)
+    return encoding.read(path)

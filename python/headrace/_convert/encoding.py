@@ -18,6 +18,8 @@ _EXTENSION = re.compile(
 )
 _COMPRESSED = re.compile(r"\.(?:gz|gzip|zlib|zz|zst|zstd)(?=(?:-\d+-of-\d+)?$)", re.I)
 _FORMAT_NAME = re.compile("tfrecord|array_?record")
+_FORMAT_HINT = re.compile(r"tfrec|\.tfr\b|array_?record")
+_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +40,12 @@ class Encoding:
     @classmethod
     def by_name(cls, path: str, format: str | None, options: str | None) -> Self:
         """What is not given follows the file's name."""
-        name = os.path.basename(path)
+        name = os.path.basename(path).lower()
         if format is None:
-            is_tfrecord = _FORMAT_NAME.findall(name)[-1:] == ["tfrecord"] or name.endswith(".tfrec")
-            format = "tfrecord" if is_tfrecord else "array_record"
-        if options is None and format == "tfrecord":
-            options = max(
-                (each for each, ending in _TFRECORD_ENDINGS.items() if name.endswith(ending)),
-                key=len,
-            )
+            hints = _FORMAT_HINT.findall(name)
+            format = "tfrecord" if hints and "tfr" in hints[-1] else "array_record"
+        if options is None and format == "tfrecord" and (ending := _COMPRESSED.search(name)):
+            options = _COMPRESSIONS.get(ending[0], ending[0][1:])
         return cls.of(format, options or "")
 
     @property

@@ -144,6 +144,9 @@ class _Runner:
         with copying.writing(job.path, job.encoding, self._count) as copier:
             for each in job.inputs:
                 each.copy_to(copier)
+            if not self._policy.overwrite and _storage.exists(job.path):
+                # It has appeared since the survey. This raises, unless it is the same.
+                self._finished_records(job, None)
         if self._policy.verify and self._tally_of_output(job) != copier.tally:
             raise DataError(f"{job.path} does not hold the records that were written", job.path)
         receipts.keep(job.path, survey.recipe, copier.tally.records)

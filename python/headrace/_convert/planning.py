@@ -1,11 +1,13 @@
 """Which records go to which file."""
 
 import bisect
+import contextlib
 import dataclasses
 import itertools
 import operator
 import os
 import re
+import warnings
 from collections.abc import Sequence
 
 from headrace import _storage
@@ -14,6 +16,7 @@ from headrace._convert.inputs import Input
 from headrace._convert.jobs import Job, in_threads
 
 _MOST_SHARDS = 1_000_000
+_NUMBERS = re.compile(r"-\d+-of-\d+")
 
 
 def checked_shards(shards: int | None) -> int | None:
@@ -38,7 +41,7 @@ def paths_in(
     names = [encoding.rename(os.path.basename(_without_query(each.name))) for each in inputs]
     if shards is None:
         return [_storage.join(folder, name) for name in names]
-    stems = [re.sub(r"-\d+-of-\d+", "", name).partition(encoding.format)[0] for name in names]
+    stems = [_NUMBERS.sub("", name).partition(encoding.format)[0] for name in names]
     stem = os.path.commonprefix(stems)  # noqa: RUF071
     stem = stem.rstrip("-_." if len(set(stems)) == 1 else "-_.0123456789")
     prefix = _storage.join(folder, f"{stem or 'data'}.{encoding.format}{encoding.ending}")
@@ -82,10 +85,34 @@ def _refuse_clashes(inputs: Sequence[Input], paths: Sequence[str]) -> None:
     read = {place(each.name) for each in inputs}
     written: dict[str, int] = {}
     for index, path in enumerate(paths):
-        if place(path) in read:
+        target = place(path)
+        if target in read:
             raise ValueError(f"{path} is an input, so it cannot be written. Choose another folder.")
-        if (other := written.setdefault(path, index)) != index:
+        other = written.setdefault(target, index)
+        if paths[other] != path:
+            raise ValueError(f"{paths[other]} and {path} are both names of {target}")
+        if other != index:
             raise ValueError(
                 f"{inputs[other].name} and {inputs[index].name} would both become {path}. "
                 "Convert them into different folders, or give a number of shards."
             )
+
+
+def warn_of_strays(folder: str, paths: Sequence[str]) -> None:
+    """Shards of another division would give a glob each record twice."""
+
+    def without_index(name: str) -> str:
+        return re.sub(r"-\d+-of-", "-of-", name)
+
+    names = list(map(os.path.basename, paths))
+    kinds, divisions = {_NUMBERS.sub("", name) for name in names}, set(map(without_index, names))
+    with contextlib.suppress(OSError):  # A store may let its objects be written, but not listed.
+        for name in _storage.list_folder(folder):
+            if _NUMBERS.sub("", name) in kinds and without_index(name) not in divisions:
+                warnings.warn(
+                    f"{folder} also holds {name}, of another number of shards. A pattern that "
+                    "matches both sets may read records twice.",
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+                return
