@@ -7,6 +7,7 @@ import os
 import pathlib
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,13 +23,21 @@ BEAM_FOLDER = os.path.join(sys.prefix, "beam")
 Convert = Callable[[list[str], str], object]
 
 
+class _Stopwatch:
+    """Runs only while a contestant converts, and not while its files are counted or removed."""
+
+    seconds = 0.0
+
+
 def _conversions(convert: Convert, paths: list[str]) -> Start:
     """Each element is the files of one whole conversion, into a new folder."""
 
     def start() -> Iterator[list[str]]:
         while True:
             with tempfile.TemporaryDirectory(dir=inputs.FOLDER) as folder:
+                began = time.perf_counter()
                 convert(paths, folder)
+                _Stopwatch.seconds += time.perf_counter() - began
                 yield sorted(map(str, pathlib.Path(folder).glob("*array*record*")))
 
     return start
@@ -176,6 +185,7 @@ WORKLOADS = {
         [Target("Headrace", "tf.data into array_record", 3)],
         _records_in_files,
         _check_conversion,
+        clock=lambda: _Stopwatch.seconds,
         note="The first batch is a whole conversion. Only Headrace waits for the disk.",
     ),
     "convert-beam": Workload(
