@@ -44,13 +44,21 @@ bool decode_snappy(std::string_view stream, char* target, size_t size) {
 
 void append_zstd(std::string& out, const Compression& compression, std::string_view plain) {
   thread_local const auto context = owned(ZSTD_createCCtx(), ZSTD_freeCCtx);
-  ZSTD_CCtx_reset(context.get(), ZSTD_reset_session_and_parameters);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, compression.level);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_windowLog, compression.window_log.value_or(0));
   const size_t start = out.size();
-  out.resize(start + ZSTD_compressBound(plain.size()));
-  const size_t size = ZSTD_compress2(context.get(), out.data() + start, out.size() - start,
-                                     plain.data(), plain.size());
+  const size_t room = ZSTD_compressBound(plain.size());
+  out.resize(start + room);
+  size_t size = 0;
+  // Every window holds this much, so the call that has less to set up gives the same bytes.
+  constexpr size_t kSmallestWindow = 1024;
+  if (plain.size() <= kSmallestWindow) {
+    size = ZSTD_compressCCtx(context.get(), out.data() + start, room, plain.data(), plain.size(),
+                             compression.level);
+  } else {
+    ZSTD_CCtx_reset(context.get(), ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, compression.level);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_windowLog, compression.window_log.value_or(0));
+    size = ZSTD_compress2(context.get(), out.data() + start, room, plain.data(), plain.size());
+  }
   if (ZSTD_isError(size) != 0) fail(ErrorKind::kRuntime, "zstd failed: ", ZSTD_getErrorName(size));
   out.resize(start + size);
 }
