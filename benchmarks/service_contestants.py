@@ -15,6 +15,7 @@ from workload import Start
 Shape = tuple[int, ...]
 
 _ENDLESS = 1 << 50
+_REPORT_SECONDS = 1
 _WINDOW = "192MiB"  # Full within the warm-up. Fresh pages would add to one job's cost as to four's.
 
 WAIT_SECONDS = 0.01
@@ -79,7 +80,18 @@ def waiting(_: list[str], workers: int) -> Start:
 
     address = servers.start_headrace(workers)
     ds: Any = grain.MapDataset.range(_ENDLESS).map(_after_waiting).batch(WAITING_BATCH)
-    return lambda: iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
+    batches = iter(ds.to_iter_dataset(grain.ReadOptions(num_threads=1)).distribute(address))
+    first = batches.get_state()
+    next(batches)
+    # With its next report each worker starts a new spare process, here all on the same cores.
+    time.sleep(_REPORT_SECONDS)
+    servers.await_rest()
+
+    def start() -> Iterator[Any]:
+        batches.set_state(first)
+        return batches
+
+    return start
 
 
 def training(paths: list[str], workers: int) -> Start:

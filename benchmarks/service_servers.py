@@ -48,11 +48,11 @@ def start_headrace(workers: int = 1, *options: str) -> str:
     command = ("-m", "headrace", "worker", "--dispatcher", address, "--processes", 1, *options)
     for worker in [_launch(*command) for _ in range(workers)]:
         _address_of(worker)
-    _await_rest()  # Each goes on to start a spare process.
+    await_rest()  # Each goes on to start a spare process.
     return address
 
 
-def _await_rest() -> None:
+def await_rest() -> None:
     before = -math.inf
     while (now := cpu_seconds()) - before > 0.03:
         before = now

@@ -132,7 +132,6 @@ WORKLOADS = {
         len,
         _check_count,
         files=_no_files,
-        warm_up_seconds=_WARM_UP_SECONDS + 1,
         note=f"Each record waits {contestants.WAIT_SECONDS * 1000:g} ms, and computes nothing.",
     ),
     "service-trainer": Workload(
@@ -145,7 +144,6 @@ WORKLOADS = {
         len,
         _check_count,
         files=_no_files,
-        warm_up_seconds=_WARM_UP_SECONDS + 1,
         note=f"A simulated trainer sleeps {contestants.STEP_SECONDS * 1000:g} ms a step. "
         "A rate over that of `never waiting` is how busy it is.",
     ),
