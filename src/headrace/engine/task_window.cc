@@ -13,6 +13,9 @@
 namespace headrace {
 namespace {
 
+// Each holds a task whatever the budget says, so with hundreds of lanes the tasks must be small.
+std::atomic<size_t> open_windows{0};
+
 Positions consecutive(Position begin, size_t count) {
   Positions positions(count);
   std::iota(positions.begin(), positions.end(), begin);
@@ -32,7 +35,9 @@ TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settin
                                                                     : Mode::kOnDemand),
       traits_(*plan_, mode_ != Mode::kCrew),
       crew_sizer_(std::min(settings.user_threads, settings.user_buffer), resources_.threads->limit,
-                  plan_->members / static_cast<double>(traits_.positions_of(1))) {}
+                  plan_->members / static_cast<double>(traits_.positions_of(1))) {
+  ++open_windows;
+}
 
 // Deciding what to run.
 
@@ -42,7 +47,8 @@ size_t TaskWindow::depth() const {
 }
 
 TaskSize TaskWindow::next_task_size() const {
-  TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / depth()};
+  const size_t shares = std::max(depth(), 4 * open_windows);
+  TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / shares};
   if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
   // Handing the host's lock to the consumer and back costs far more than waking a thread.
   if (mode_ != Mode::kNative) bounds.time = 8 * kMillisecond;
@@ -400,7 +406,7 @@ void TaskWindow::seek(Position position) {
 void TaskWindow::close() {
   seek(length_);
   const Lock lock(mutex_);
-  closed_ = true;
+  if (!std::exchange(closed_, true)) --open_windows;
   if (lookahead_) lookahead_->close();
   crew_needed_.notify_all();
   crew_grown_.notify_all();
