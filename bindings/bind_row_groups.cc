@@ -1,5 +1,7 @@
 #include <nanobind/stl/tuple.h>
 
+#include <cerrno>
+
 #include "bindings/errors.h"
 #include "bindings/handles.h"
 #include "bindings/library_threads.h"
@@ -21,10 +23,24 @@ const Struct& content_of(PyObject* capsule, const char* name) {
   return *static_cast<const Struct*>(content);
 }
 
+// Python's exception, which the engine must take for a failure of storage and so never skip.
+struct UnreadGroup final : SystemError, Raised {
+  explicit UnreadGroup(const Raised& raised) : SystemError(EIO, "a row group"), Raised(raised) {}
+};
+
+nb::object decode_group(nb::handle decode, size_t group) {
+  try {
+    return call(decode, {integer(static_cast<int64_t>(group)).ptr()});
+  } catch (const PythonError& error) {
+    if (python_failure({})->is_skippable) throw;
+    throw UnreadGroup(error);
+  }
+}
+
 // `decode` gives the cause of any damage, or else the size and each batch's pair of capsules. They
 // are left to Python to release, since Arrow may need the GIL for that.
 DecodedGroup ask_pyarrow(nb::handle decode, size_t group) {
-  const nb::object answer = call(decode, {integer(static_cast<int64_t>(group)).ptr()});
+  const nb::object answer = decode_group(decode, group);
   if (PyUnicode_Check(answer.ptr())) fail_data(text_of(answer));
   const Objects parts = items_of(answer);
   DecodedGroup decoded{{}, {}, static_cast<size_t>(as_integer(parts[0])), {share(answer)}};

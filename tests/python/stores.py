@@ -112,6 +112,8 @@ class _ProxyHandler(_Handler):
         fault = proxy.fault(self)
         if isinstance(fault, int):
             return self.answer(fault)
+        if isinstance(fault, tuple):
+            return self.answer(*fault)
         if fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
@@ -125,6 +127,8 @@ class _ProxyHandler(_Handler):
         headers = {name: value for name, value in reply.getheaders() if name.lower() in kept}
         if self.command == "HEAD":
             headers["Content-Length"] = reply.getheader("Content-Length", "0")
+        if isinstance(fault, dict):
+            headers |= fault
         if fault == "cut":  # The connection ends early.
             headers["Content-Length"], self.close_connection = len(content), True
         if fault in ("cut", "short"):
@@ -135,7 +139,8 @@ class _ProxyHandler(_Handler):
 
 
 class Proxy(_Server):
-    """`fault(request)` gives None, a status, "reset", "cut" or "short". It may also wait."""
+    """`fault(request)` may wait, and gives None, "reset", "cut", "short", a dict of headers to add,
+    a status, or a status with its headers."""
 
     def __init__(self, upstream):
         self.upstream, self.requests, self.lock = upstream, [], threading.Lock()
@@ -184,6 +189,7 @@ def seaweed(folder):
         "volume.minFreeSpace": 0,
     }
     command = [program, "server", *(f"-{name}={value}" for name, value in flags.items())]
+
     with open(folder / "log", "w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:

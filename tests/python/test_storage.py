@@ -124,19 +124,18 @@ def test_patterns(folder):
     assert _storage.list_folder(folder / "deep/er") == ["p-x"]
     assert _storage.is_folder(folder / "deep") and not _storage.is_folder(folder / names[0])
     assert _storage.exists(folder / "deep") and not _storage.exists(folder / "absent")
-    if not folder.url.startswith("http"):  # A page lists such a name in escaped form.
-        assert found("deep/q@2") == ["deep/q@2"]
+    assert found("deep/q@2") == found("deep/q@*") == ["deep/q@2"]
 
 
 def test_image_folder_equals_a_local_one(folder, tmp_path):
     names = ["b/2.jpg", "b/10.JPG", "b/a/1.png", "b-c/1.png", "b/.x.jpg", "b/notes.txt", "top.jpg"]
-    for name in names:
+    for name in [*names, "é x/1.png"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
         _storage.write_bytes(folder / name, name.encode())
     local = ImageFolderDataSource(tmp_path)
     remote = ImageFolderDataSource(folder.url + "/", storage_options=folder.options)
-    assert remote.classes == local.classes == ["b", "b-c"]
+    assert remote.classes == local.classes == ["b", "b-c", "é x"]
     assert list(shuffled(pickle.loads(pickle.dumps(remote)))) == list(shuffled(local))
 
 
@@ -189,6 +188,64 @@ def test_other_names_of_files(tmp_path):
         TextLineDataSource("unheard://a/b")
     epath = pytest.importorskip("etils.epath")
     assert _storage.as_path(epath.Path("gs://bucket/a")) == "gs://bucket/a"
+
+
+def test_threads_do_not_mix_up_the_members_of_an_archive(tmp_path):
+    lines = [record.hex() for record in some_records(120, 20_000)]
+    with tarfile.open(tmp_path / "all.tar", "w") as archive:
+        for name, part in [("a.txt", lines[:60]), ("b.txt", lines[60:])]:
+            (tmp_path / name).write_text("\n".join(part))
+            archive.add(tmp_path / name, name)
+    source = TextLineDataSource(f"tar://*.txt::file://{tmp_path}/all.tar")
+    assert list(shuffled(source).repeat(2)) == list(shuffled(lines).repeat(2))
+
+
+@on_http_and_s3
+def test_odd_names_and_folders(folder):
+    url = write(folder / "in/a+b é::c", [b"x"])
+    assert list(ArrayRecordDataSource([url, folder / "in/a*::c"])) == [b"x", b"x"]
+    with pytest.raises(IsADirectoryError, match=folder.url):
+        TextLineDataSource(folder / "in/")
+
+
+@on_http
+def test_a_signed_link_is_sent_as_spelled_and_not_shown(folder):
+    query = "?Credential=a%2Fb%3Ac&part=%7E&X-Amz-Signature=hush%2F"
+    _storage.write_bytes(folder / f"a{query}", b"line")
+    moved = (302, {"Location": folder / f"a{query}"})
+    folder.proxy.fault = lambda request: moved if request.path.endswith("/moved") else None
+    assert list(TextLineDataSource([folder / f"a{query}", folder / "moved"])) == ["line"] * 2
+    assert {path.rpartition("/")[2] for _, path, _ in folder.proxy.requests} == {
+        f"a{query}",
+        "moved",
+    }
+
+    for name, error in [("absent", FileNotFoundError), ("a", headrace.DataError)]:
+        url = (folder / f"{name}{query}").replace("://", "://me:hush@")
+        with pytest.raises(error, match=f"/{name}[?].*part=%7E") as raised:
+            ArrayRecordDataSource(url)
+        assert "hush" not in str(raised.value)
+
+
+@on_s3
+def test_an_expired_link_costs_no_record(folder, caplog):
+    source = ArrayRecordDataSource(write(folder / "a", [b"x"]))
+    folder.proxy.fault = lambda request: 400 if "Signature" in request.path else None
+    with caplog.at_level("INFO"):
+        assert source[0] == b"x"
+    assert "Signature" not in caplog.text
+
+
+@on_http_and_s3
+@pytest.mark.parametrize("coding", ["gzip", "br", "aws-chunked"])
+def test_content_encodings(folder, coding):
+    _storage.write_bytes(url := folder / "a.gz", gzip.compress(b"one\ntwo"))
+    folder.proxy.fault = lambda request: {"Content-Encoding": coding}
+    if url.startswith("s3"):
+        assert list(TextLineDataSource(url)) == ["one", "two"]
+    else:
+        with pytest.raises(OSError, match="Content-Encoding"):
+            TextLineDataSource(url)
 
 
 def test_server_without_ranges(tmp_path, caplog):
@@ -353,6 +410,44 @@ def test_a_replaced_object_is_an_error(folder):
         assert raised.value.errno == errno.ESTALE
     _storage.write_bytes(url, b"n\newest\n")
     assert list(TextLineDataSource(url)) == ["n", "ewest"]
+
+
+def test_workers_refuse_a_replaced_shard_that_nobody_has_read():
+    url = write(f"memory://{uuid.uuid4().hex}", [b"old"])
+    pickled = pickle.dumps(ArrayRecordDataSource(f"{url}[0:1]"))
+    assert pickle.loads(pickled)[0] == b"old"
+    write(url, [b"new"])
+    with pytest.raises(OSError, match=url) as raised:
+        pickle.loads(pickled)[0]
+    assert raised.value.errno == errno.ESTALE
+
+
+@on_http
+def test_no_parquet_row_is_skipped_for_a_fault_of_the_store(folder, monkeypatch):
+    monkeypatch.setenv("HEADRACE_REMOTE_PATIENCE", "0.05")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    import pyarrow
+
+    def put(number):
+        parquet.write_table(pyarrow.table({"n": [number]}), table := io.BytesIO())
+        _storage.write_bytes(url, table.getvalue())
+
+    url = folder / "t"
+    put(1)
+    pickled = pickle.dumps(headrace.sources.ParquetDataSource(url))
+    assert pickle.loads(pickled)[0] == {"n": 1}
+    for dataset in (
+        shuffled(headrace.sources.ParquetDataSource(url)),
+        headrace.experimental.ParquetIterDataset(url),
+    ):
+        folder.proxy.fault = lambda request: 503
+        with pytest.raises(OSError, match=url):
+            list(dataset.skip_errors(max_fraction=1))
+    folder.proxy.fault = lambda request: None
+    put(2)
+    with pytest.raises(OSError, match=url) as raised:
+        list(shuffled(pickle.loads(pickled)).skip_errors(max_fraction=1))
+    assert raised.value.errno == errno.ESTALE
 
 
 def test_an_object_appears_whole_or_not_at_all(folder):

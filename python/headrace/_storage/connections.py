@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from headrace._storage.stores import GcsStore, Store
-from headrace._storage.urls import is_web, packed_options, unpack_options
+from headrace._storage.urls import is_chain, is_web, packed_options, unpack_options
 
 _AUTHORITY = re.compile(r".*?://[^/]*")
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
@@ -16,13 +16,9 @@ _S3_CONFIG = {"signature_version": "s3v4", "max_pool_connections": 128}
 _stores: dict[tuple[int, str, str], Store] = {}
 
 
-def _is_chain(url: str) -> bool:
-    return "::" in url and not is_web(url)
-
-
 def key_of(url: str) -> tuple[int, str, str]:
     """Equal for the URLs that one store serves."""
-    authority = None if _is_chain(url) else _AUTHORITY.match(url)
+    authority = None if is_chain(url) else _AUTHORITY.match(url)
     return os.getpid(), packed_options(url), authority[0] if authority else str(url)
 
 
@@ -47,7 +43,7 @@ def _connect(url: str, scheme: str, options: dict[str, Any]) -> Store:
     import fsspec
 
     options = fsspec.config.conf.get(scheme, {}) | options
-    if _is_chain(url):
+    if is_chain(url):
         return Store(*fsspec.url_to_fs(url, **options))
     if is_web(url):
         from headrace._storage import web
@@ -55,7 +51,7 @@ def _connect(url: str, scheme: str, options: dict[str, Any]) -> Store:
         return web.HttpStore(fsspec.filesystem(scheme, **{"get_client": web.new_session} | options))
     if _PACKAGES.get(scheme) == "s3fs":
         options["config_kwargs"] = _S3_CONFIG | (options.get("config_kwargs") or {})
-    filesystem, _ = fsspec.url_to_fs(url, **options)
+    filesystem, _ = fsspec.url_to_fs(url.partition("::")[0], **options)
     # The user may have registered another class for the scheme.
     package = type(filesystem).__module__.partition(".")[0]
     if package == "s3fs":

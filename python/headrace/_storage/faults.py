@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from headrace._errors import file_error
+from headrace._storage.urls import without_secrets
 
 _PATIENCE_VARIABLE = "HEADRACE_REMOTE_PATIENCE"
 _PATIENCE_SECONDS = 30.0
@@ -115,6 +116,7 @@ def code_of(error: BaseException) -> int:
 
 def final_error(error: Exception, url: str) -> Callable[[], Exception]:
     """Makes what the user sees, anew for each element that fails."""
+    url = without_secrets(url)
     if isinstance(error, ImportError):
         return functools.partial(ImportError, f"{url}: {error}")
     code = code_of(error)
@@ -123,8 +125,8 @@ def final_error(error: Exception, url: str) -> Callable[[], Exception]:
         text = f"The store answered {error}"
     if code in _PASSING:
         text += f"; retries did not help (see {_PATIENCE_VARIABLE})"
-    cause = _QUERY.sub(r"\1", text)  # The query of a link that we have signed is a secret.
-    return functools.partial(file_error, code, str(url), None if code == errno.ENOENT else cause)
+    cause = without_secrets(_QUERY.sub(r"\1", text))  # It may name a link that we have signed.
+    return functools.partial(file_error, code, url, None if code == errno.ENOENT else cause)
 
 
 class Backoff:

@@ -4,6 +4,7 @@ import errno
 import fnmatch
 import re
 import time
+import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -11,13 +12,14 @@ from headrace import _native
 from headrace._storage import faults
 from headrace._storage.connections import store_of
 from headrace._storage.stores import version_in
-from headrace._storage.urls import is_web, join, like, name_and_location
+from headrace._storage.urls import is_chain, is_web, join, like, name_and_location
 
 T = TypeVar("T")
 Details = dict[str, Any]
 
 # Without the right to list, a store refuses a missing name.
 _SIGNS_OF_NO_FILE = (errno.ENOENT, errno.EISDIR, errno.EACCES, errno.EINVAL)
+_MEANINGFUL_ESCAPE = re.compile(r"%(23|25|2F|3F)", re.IGNORECASE)
 
 
 def _ask(url: str, question: Callable[[Any, str], T]) -> T:
@@ -26,8 +28,9 @@ def _ask(url: str, question: Callable[[Any, str], T]) -> T:
     while True:
         try:
             store = store_of(url)
-            store.filesystem.invalidate_cache()
-            return question(store.filesystem, store.path_of(url))
+            with store.turn:
+                store.filesystem.invalidate_cache()
+                return question(store.filesystem, store.path_of(url))
         except Exception as error:
             if (pause := backoff.pause_after(error)) is None:
                 raise faults.final_error(error, url)() from error
@@ -66,6 +69,14 @@ def remove(url: str) -> None:
     _ask(url, lambda system, path: system.rm_file(path))
 
 
+def _unescaped(link: str) -> str:
+    """The name that a page's link stands for. What would change a URL's meaning stays escaped."""
+    try:
+        return urllib.parse.unquote(_MEANINGFUL_ESCAPE.sub(r"%25\1", link), errors="strict")
+    except UnicodeError:
+        return link
+
+
 def _entries(url: str) -> dict[str, Details]:
     def ask(system: Any, path: str) -> dict[str, Details]:
         entries = {}
@@ -76,7 +87,7 @@ def _entries(url: str) -> dict[str, Details]:
             if is_web(url) and (folder != path.rstrip("/") or re.search(r"[?#]|^\.\.?$", last)):
                 continue
             if name != path.strip("/"):
-                entries[last] = details
+                entries[_unescaped(last) if is_web(url) else last] = details
         return entries
 
     return _ask(url, ask)
@@ -117,7 +128,7 @@ def _magic_in(url: str) -> re.Match[str] | None:
 
 def _split_chain(url: str) -> tuple[str, str]:
     """The part that holds the path, and the rest, as in `zip://*.txt::s3://bucket/a.zip`."""
-    end = -1 if is_web(url) else url.find("::", url.index("://"))
+    end = url.find("::", url.index("://")) if is_chain(url) else -1
     return (url, "") if end < 0 else (url[:end], url[end:])
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import errno
 import functools
 import os
 import posixpath
 import re
 import secrets
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +23,11 @@ _TAGS = (
     *("mtime", "LastModified", "last_modified", "modified", "modify", "updated", "created"),
 )
 _BLOCKING_CALLS = 64
+# Each has one cursor or one connection for all its calls, which threads would mix up.
+_NOT_FOR_THREADS = {"AbstractArchiveFileSystem", "FTPFileSystem", "SFTPFileSystem"}
+
+# By process and file system, which the stores of an archive's members may share.
+_locks: dict[tuple[int, int], threading.Lock] = {}
 
 
 class Version(NamedTuple):
@@ -30,6 +37,8 @@ class Version(NamedTuple):
 
 def version_in(details: Mapping[str, Any]) -> Version:
     tag = next((details[key] for key in _TAGS if details.get(key)), "")
+    if details["size"] is None:
+        raise OSError(errno.ENOTSUP, "The file system gives no size")
     return Version(int(details["size"]), str(tag))
 
 
@@ -42,6 +51,12 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
     return asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), function, *arguments)
 
 
+def _is_for_threads(filesystem: Any) -> bool:
+    inner = vars(filesystem).get("fs")  # Of a wrapper, such as a cache.
+    names = {kind.__name__ for kind in type(filesystem).__mro__}
+    return not names & _NOT_FOR_THREADS and (inner is None or _is_for_threads(inner))
+
+
 class Store:
     """Any file system, by its blocking methods. The coroutines run on fsspec's event loop."""
 
@@ -50,28 +65,34 @@ class Store:
     def __init__(self, filesystem: Any, only_path: str | None = None) -> None:
         self.filesystem = filesystem
         self._only_path = only_path
+        self.turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if not _is_for_threads(filesystem):
+            self.turn = _locks.setdefault((os.getpid(), id(filesystem)), threading.Lock())
 
     def path_of(self, url: str) -> str:
         path = self._only_path
         return str(self.filesystem._strip_protocol(url)) if path is None else path
 
     async def describe(self, url: str) -> Version:
-        return await in_thread(self._describe, self.path_of(url))
+        return await in_thread(self._in_turn, self._describe, self.path_of(url))
 
     async def read(self, url: str, offset: int, size: int, version: Version) -> list[bytes]:
         """The range of that very version, in pieces."""
-        content = await in_thread(
-            functools.partial(
-                self.filesystem.cat_file, self.path_of(url), start=offset, end=offset + size
-            )
-        )
-        if await self.describe(url) != version:
-            raise faults.replaced()
-        return [bytes(content)]
+        return await in_thread(self._in_turn, self._read, self.path_of(url), offset, size, version)
 
     async def upload(self, url: str, local: str) -> None:
         """Replaces the object all at once."""
-        await in_thread(self._upload, self.path_of(url), local)
+        await in_thread(self._in_turn, self._upload, self.path_of(url), local)
+
+    def _in_turn(self, method: Callable[..., T], *arguments: Any) -> T:
+        with self.turn:
+            return method(*arguments)
+
+    def _read(self, path: str, offset: int, size: int, version: Version) -> list[bytes]:
+        content = self.filesystem.cat_file(path, start=offset, end=offset + size)
+        if self._describe(path) != version:
+            raise faults.replaced()
+        return [bytes(content)]
 
     def _describe(self, path: str) -> Version:
         self.filesystem.invalidate_cache(posixpath.dirname(path))
@@ -105,7 +126,7 @@ class Bucket(Store):
 class GcsStore(Bucket):
     async def describe(self, url: str) -> Version:
         bucket, key, generation = self.filesystem.split_path(url)
-        if not key:
+        if not key or url.endswith("/"):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         details = await self.filesystem._call(
             "GET", "b/{}/o/{}", bucket, key, json_out=True, generation=generation

@@ -12,6 +12,9 @@ StorageOptions = Mapping[str, Any] | None
 
 _SCHEME = re.compile(r"[A-Za-z0-9+_:-]{2,}://")
 _LOCAL_SCHEME = re.compile(r"(file|local)://")
+_ENDS_OF_CHAINS = ("http://", "https://", "s3://", "s3a://", "gs://", "gcs://")
+_PASSWORD = re.compile(r"(://[^/:@?]*:)[^/?]*(?=@)")
+_SIGNATURE = re.compile(r"([?&][\w-]*(?:sig|signature|token|api_?key|credential)=)[^&]*", re.I)
 
 
 class Url(str):
@@ -26,6 +29,11 @@ def is_url(path: str) -> bool:
 
 def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def is_chain(url: str) -> bool:
+    """As `zip://a.txt::s3://bucket/all.zip` is. An object's own name may hold `::` too."""
+    return "::" in url and not url.startswith(_ENDS_OF_CHAINS)
 
 
 def is_path(entry: object) -> bool:
@@ -82,10 +90,14 @@ def parent(path: str) -> str:
     return like(path, posixpath.dirname(path))
 
 
+def without_secrets(url: str) -> str:
+    return _SIGNATURE.sub(r"\1***", _PASSWORD.sub(r"\1***", str(url)))
+
+
 def name_and_location(path: str) -> tuple[bytes, bytes]:
-    """The name as given, and one that holds in any working directory or process."""
+    """The name for messages, and one that holds in any working directory or process."""
     if is_url(path):
-        location = f"{packed_options(path)}\0{path}"
+        path, location = without_secrets(path), f"{packed_options(path)}\0{path}"
     else:
         # abspath() would drop a `..` that follows a symbolic link.
         location = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -4,6 +4,7 @@ import errno
 import functools
 import logging
 import os
+import re
 import ssl
 import time
 import urllib.request
@@ -21,13 +22,16 @@ _LINK_SECONDS = 900
 _LINK_RENEWAL_SECONDS = 300
 _LINK_REST_SECONDS = 60
 _MOST_LINKS = 1 << 16
+_UNESCAPED = re.compile(r"[^\w.~:/?@\[\]!$&'()*+,;=%-]|%(?![0-9a-fA-F]{2})", re.ASCII)
 
 
 async def new_session(**options: Any) -> aiohttp.ClientSession:
     """Unlike aiohttp's default, it limits neither the connections nor a transfer that moves."""
     if "connector" not in options:
         options["connector"] = aiohttp.TCPConnector(limit=0)
-    return aiohttp.ClientSession(**{"timeout": _TIMEOUT, "read_bufsize": 1 << 20, **options})
+    # A redirect may lead to a signed link, which holds only as it is spelled.
+    defaults = {"timeout": _TIMEOUT, "read_bufsize": 1 << 20, "requote_redirect_url": False}
+    return aiohttp.ClientSession(**defaults | options)
 
 
 @functools.cache
@@ -38,15 +42,30 @@ def _warn_of_no_ranges(host: str | None) -> None:
 
 
 async def _get(
-    session: Any, link: Any, offset: int, size: int, expected: Version | None, **options: Any
+    session: Any,
+    link: Any,
+    offset: int,
+    size: int,
+    expected: Version | None,
+    *,
+    is_bucket: bool = False,
+    **options: Any,
 ) -> tuple[Version, list[bytes]]:
     """With no version `expected`, the bytes do not matter."""
     headers = {"Range": byte_range(offset, size), "Accept-Encoding": "identity"}
     options["headers"] = {**options.get("headers", {}), **headers}
+    options["auto_decompress"] = False
     async with session.get(link, **options) as response:
         answer = response.headers
         if response.status not in (200, 206, 416):
             raise faults.Refusal(response.status, response.reason, answer.get("Retry-After", ""))
+        is_encoded = answer.get("Content-Encoding", "identity") != "identity"
+        # S3 repeats the header that an object was uploaded with, and gives the stored bytes.
+        is_as_stored = is_bucket and response.status == 206 and response.content_length == size
+        if is_encoded and not is_as_stored and response.status != 416:
+            raise OSError(errno.ENOTSUP, "An answer with a Content-Encoding has no ranges")
+        if not expected and response.content_type == "text/html" and not response.url.name:
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         if response.status == 200:
             if response.content_length is None:
                 raise OSError(errno.ENOTSUP, "The server gives neither ranges nor a size")
@@ -64,8 +83,7 @@ async def _get(
             raise faults.replaced()
         if response.status == 416 or start > offset:
             raise faults.short_read(0, size)
-        if answer.get("Content-Encoding", "identity") != "identity":
-            raise OSError(errno.ENOTSUP, "An object with a Content-Encoding has no ranges")
+
         if start < offset:
             _warn_of_no_ranges(response.url.host)
         return version, await _cut(response.content, offset - start, size)
@@ -89,7 +107,7 @@ class HttpStore(Store):
 
     async def upload(self, url: str, local: str) -> None:
         session = await self.filesystem.set_session()
-        link = self.filesystem.encode_url(str(url))
+        link = self._link(url)
         with open(local, "rb") as content:
             # With the length given, a server can tell an upload that was cut off.
             async with session.put(link, data=content, **self.filesystem.kwargs) as response:
@@ -100,8 +118,14 @@ class HttpStore(Store):
         self, url: str, offset: int, size: int, expected: Version | None
     ) -> tuple[Version, list[bytes]]:
         session = await self.filesystem.set_session()
-        link = self.filesystem.encode_url(str(url))
+        link = self._link(url)
         return await _get(session, link, offset, size, expected, **self.filesystem.kwargs)
+
+    def _link(self, url: str) -> Any:
+        """A signature may cover the very spelling, so a query that needs no escapes is kept."""
+        if "?" in url and not _UNESCAPED.search(url):
+            return yarl.URL(str(url), encoded=True)
+        return self.filesystem.encode_url(str(url))
 
 
 def _tls_of(verify: Any) -> ssl.SSLContext | bool:
@@ -127,11 +151,12 @@ class S3Store(Bucket):
             "proxies",
             "client_cert",
         } or urllib.request.getproxies_environment().keys() & {"http", "https"}
-        self._tls = _tls_of(filesystem.client_kwargs.get("verify"))
+        tls = _tls_of(filesystem.client_kwargs.get("verify"))
+        self._options: dict[str, Any] = {"is_bucket": True, "allow_redirects": False, "ssl": tls}
         self._links_from = float("inf") if has_own_transport else 0.0
 
     async def describe(self, url: str) -> Version:
-        if not self.filesystem.split_path(url)[1]:
+        if not self.filesystem.split_path(url)[1] or url.endswith("/"):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         return (await self._get(url, 0, 1, None))[0]
 
@@ -146,9 +171,7 @@ class S3Store(Bucket):
         session = await self._web.set_session()
         try:
             link = await self._link(url)
-            return await _get(
-                session, link, offset, size, expected, allow_redirects=False, ssl=self._tls
-            )
+            return await _get(session, link, offset, size, expected, **self._options)
         except faults.Refusal as refusal:
             if refusal.status > 403:
                 raise

@@ -2,11 +2,13 @@
 
 import concurrent.futures
 import contextlib
+import errno
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace import _native, _storage
-from headrace._errors import DataError
+from headrace._errors import DataError, file_error
 from headrace.sources._paths import Shard
 
 try:
@@ -106,6 +108,7 @@ class ParquetFiles:
         files = self._open_all()
         self._open = dict(enumerate(files))
         self._sizes = [file.sizes for file in files]
+        self._stamps = [file.stored.stamp() for file in files]
         # Writers leave empty shards with a schema of any kind.
         filled = [index for index, sizes in enumerate(self._sizes) if any(sizes)]
         self._takes_all = columns is None
@@ -153,6 +156,8 @@ class ParquetFiles:
     def _file(self, index: int) -> OpenedFile:
         if (file := self._open.get(index)) is None:
             file = OpenedFile(self._paths[index], self._locations[index])
+            if _storage.is_url(self._paths[index]) and file.stored.stamp() != self._stamps[index]:
+                raise file_error(errno.ESTALE, os.fsdecode(self._locations[index][0]))
             if file.sizes != self._sizes[index]:
                 raise DataError("the file has other row groups than when the source was made")
             self._check_columns(index, file)

@@ -119,16 +119,19 @@ RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions
       files_(shards_.size()),
       opened_(shards_.size()) {
   if (format == RecordFormat::kJsonLines) json_.emplace(std::move(text.columns));
-  std::vector<size_t> uncounted;
+  std::vector<size_t> unknown;
   for (size_t i = 0; i < shards_.size(); ++i) {
-    is_remote_ = is_remote_ || headrace::is_remote(shards_[i].path);
-    if (!shards_[i].take) uncounted.push_back(i);
+    const bool remote = headrace::is_remote(shards_[i].path);
+    is_remote_ = is_remote_ || remote;
+    if (!shards_[i].take || (remote && !shards_[i].version)) unknown.push_back(i);
   }
-  open_each(uncounted.size(), is_remote_, [&](size_t i) {
-    Shard& shard = shards_[uncounted[i]];
+  open_each(unknown.size(), is_remote_, [&](size_t i) {
+    Shard& shard = shards_[unknown[i]];
     const FilePtr stored = open_file(shard.path);
-    shard.total = adopt(uncounted[i], stored).count();
-    shard.take = std::max<int64_t>(0, *shard.total - shard.skip);
+    if (!shard.take) {
+      shard.total = adopt(unknown[i], stored).count();
+      shard.take = std::max<int64_t>(0, *shard.total - shard.skip);
+    }
     if (headrace::is_remote(shard.path)) shard.version = stored->stamp().sample_hash;
   });
   firsts_.push_back(0);
