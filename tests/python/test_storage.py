@@ -376,7 +376,9 @@ def test_a_lasting_fault_is_never_skipped(folder, fault, monkeypatch):
     monkeypatch.setenv("HEADRACE_REMOTE_PATIENCE", "0.05")
     source = ArrayRecordDataSource(url := write(folder / "a", some_records(5)))
     folder.proxy.fault = lambda request: fault
-    for dataset in (shuffled(source), shuffled(range(5)).map(source.__getitem__)):
+    # With no threads, no spoiled request is still in flight for the last read to join.
+    by_index = shuffled(range(5)).map(source.__getitem__)
+    for dataset in (shuffled(source), by_index.to_iter_dataset(headrace.ReadOptions(0, 0))):
         with pytest.raises(OSError, match=url) as raised:
             next(iter(dataset.skip_errors(max_fraction=1)))
         assert "Signature" not in str(raised.value)
