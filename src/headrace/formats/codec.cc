@@ -42,7 +42,18 @@ bool decode_snappy(std::string_view stream, char* target, size_t size) {
          written == size;
 }
 
+// The frame that zstd makes of bytes too few to compress, as a small chunk's list of sizes is.
+void append_raw_zstd_frame(std::string& out, std::string_view plain) {
+  constexpr char kSingleSegment = 0x20;
+  const auto size = static_cast<char>(plain.size());
+  append_fixed<uint32_t>(out, ZSTD_MAGICNUMBER);
+  out += {kSingleSegment, size, static_cast<char>(size << 3 | 1), 0, 0};  // One last, raw block.
+  out += plain;
+}
+
 void append_zstd(std::string& out, const Compression& compression, std::string_view plain) {
+  constexpr size_t kFewestCompressed = 7;
+  if (plain.size() < kFewestCompressed) return append_raw_zstd_frame(out, plain);
   thread_local const auto context = owned(ZSTD_createCCtx(), ZSTD_freeCCtx);
   const size_t start = out.size();
   const size_t room = ZSTD_compressBound(plain.size());

@@ -130,14 +130,15 @@ bool BlockCache::load(const Key& object, uint64_t offset, std::span<char> bytes)
 void BlockCache::store(const Key& object, uint64_t offset, std::string_view bytes) const {
   for (size_t done = 0; done < bytes.size(); done += kBlockBytes) {
     const std::string_view block = bytes.substr(done, kBlockBytes);
+    // Threads must not claim one place. Processes that do so only cost each other a fetch.
+    std::unique_lock claim(leaf_mutex(this));
     const Set set = set_of(object, offset + done);
     const size_t way = set.find() < kWays ? set.find() : set.oldest();
     const Label label{set.block, now(), set.checksum(block)};
     // The label goes first, to claim the place. A full disk only means fetching the block again.
-    if (!write_at(*file_, &label, sizeof label, set.start + way * sizeof label) ||
-        !write_at(*file_, block.data(), block.size(), set.place(way))) {
-      return;
-    }
+    if (!write_at(*file_, &label, sizeof label, set.start + way * sizeof label)) return;
+    claim.unlock();
+    if (!write_at(*file_, block.data(), block.size(), set.place(way))) return;
   }
 }
 
