@@ -158,3 +158,10 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, out):
     names = ["a.array_record", "a.tfrecord.gz", "b", "c"]
     assert result.stdout.splitlines() == [str(out / name) for name in names]
     assert os.listdir(out) == []
+
+
+def test_a_folder_converted_into_itself_is_not_read_twice(inputs):
+    folder = os.path.dirname(inputs[0])
+    assert list(map(read, records.convert(folder, folder))) == SHARDS
+    with pytest.raises(ValueError, match="both input and output"):
+        records.convert(folder, folder, shards=2)

@@ -35,6 +35,12 @@ def convert(
             outcomes = tfds.convert(files[0].path, target, encoding, policy, shards)
             planning.warn_of_strays(target, [outcome.path for outcome in outcomes])
             return outcomes
+        is_an_input = planning.place(folder) in map(planning.place, paths)
+        if is_an_input and any(file.format is _detect.Format(encoding.format) for file in files):
+            raise ValueError(
+                f"{folder} is both input and output, and has {encoding.format} files, which may be "
+                "an earlier run's. Name the inputs by a pattern, or choose another output folder."
+            )
         found = inputs.of_files(files)
     targets = planning.paths_in(folder, found, encoding, shards)
     outcomes = jobs.run(planning.plan(found, targets, encoding, shards is not None), policy)
