@@ -220,21 +220,21 @@ def shared_segments():
 
 def test_large_arrays_are_lent_and_their_memory_reused():
     ds = headrace.MapDataset.range(150).map(lambda x: (np.full(2**18, x), np.array([x])))
-    descriptors = psutil.Process().num_fds()
+    descriptors, of_earlier_tests = psutil.Process().num_fds(), shared_segments()
     iterator = iter(lanes(ds.to_iter_dataset(headrace.ReadOptions(0, 0)), 1))
     kept, labels, segments = [], [], set()
     for x, (array, label) in enumerate(iterator):
         assert array[0] == array[-1] == x
         labels.append(label)
         kept += [array[5:].reshape(-1, 1)] * (x % 30 == 0)
-        segments |= shared_segments()
+        segments |= shared_segments() - of_earlier_tests
     assert 5 < len(segments) < 50
     iterator.close()
     assert psutil.Process().num_fds() <= descriptors
     assert [set(np.unique(array)) for array in kept] == [{x} for x in range(0, 150, 30)]
     del kept, array
     next(iter(numbers(1)))  # The engine lets go of Python's objects when it is next called.
-    assert shared_segments() == set()
+    assert shared_segments() <= of_earlier_tests
     assert np.concatenate(labels).tolist() == list(range(150))
 
 
