@@ -9,6 +9,33 @@ from collections.abc import Sequence
 from headrace import __version__, _alias
 from headrace._cli import compare, convert, head, inspect, service, status, verify
 
+_COMMANDS = [
+    (
+        "compare",
+        compare.add_arguments,
+        "check that a pipeline gives the same stream under Grain and Headrace",
+    ),
+    (
+        "convert",
+        convert.add_arguments,
+        "convert files or a TFDS folder to ArrayRecord, or back to TFRecord",
+    ),
+    (
+        "inspect",
+        inspect.add_arguments,
+        "show the format, size and features of files or dataset folders",
+    ),
+    ("head", head.add_arguments, "show the first records"),
+    ("verify", verify.add_arguments, "read every record, and exit with 1 if any is damaged"),
+    (
+        "dispatcher",
+        service.add_dispatcher,
+        "run the data service's dispatcher, which tells jobs where the workers are",
+    ),
+    ("worker", service.add_worker, "run a worker of the data service"),
+    ("status", status.add_arguments, "show the data service's workers, jobs and rates"),
+]
+
 
 def _run(arguments: argparse.Namespace) -> int:
     command = arguments.command[arguments.command[:1] == ["--"] :]
@@ -33,29 +60,8 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
     run.set_defaults(action=_run, parser=run)
 
-    summary = "check that a pipeline gives the same stream under Grain and Headrace"
-    compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
-
-    summary = "convert files or a TFDS folder to ArrayRecord, or back to TFRecord"
-    convert.add_arguments(commands.add_parser("convert", help=summary, description=summary))
-
-    summary = "show the format, size and features of files or dataset folders"
-    inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
-
-    summary = "show the first records"
-    head.add_arguments(commands.add_parser("head", help=summary, description=summary))
-
-    summary = "read every record, and exit with 1 if any is damaged"
-    verify.add_arguments(commands.add_parser("verify", help=summary, description=summary))
-
-    summary = "run the data service's dispatcher, which tells jobs where the workers are"
-    service.add_dispatcher(commands.add_parser("dispatcher", help=summary, description=summary))
-
-    summary = "run a worker of the data service"
-    service.add_worker(commands.add_parser("worker", help=summary, description=summary))
-
-    summary = "show the data service's workers, jobs and rates"
-    status.add_arguments(commands.add_parser("status", help=summary, description=summary))
+    for name, add_arguments, summary in _COMMANDS:
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
 
 
