@@ -165,7 +165,8 @@ void bind_copying(nb::module_& module) {
   module.def("encode_example", encode_example);
   module.def("stored_writer_options",
              [](const std::string& options) { return ArrayRecordOptions::parse(options).text(); });
-  module.def("receipt_folder", [] { return make_bytes(cache_folder("conversions")); });
+  module.def("cache_folder",
+             [](const std::string& name) { return make_bytes(cache_folder(name)); });
 }
 
 const Area kCopyingArea(bind_copying);

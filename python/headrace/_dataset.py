@@ -105,6 +105,12 @@ class _Dataset:
         elsewhere = "".join(pool._explain_workers() for pool in pools_of(iterator))
         return elsewhere + _report.explain(iterator._engine.outline)
 
+    def fingerprint(self) -> str:
+        """A hash of the stages, their seeds and the files' content. Raises on a Python stage."""
+        from headrace import _fingerprint
+
+        return _fingerprint.fingerprint(self)
+
     def mp_prefetch(
         self,
         options: MultiprocessingOptions | None = None,

@@ -15,7 +15,7 @@ _VERSION = 1
 
 
 def _note_for(path: str) -> str:
-    folder = os.fsdecode(_native.receipt_folder())
+    folder = os.fsdecode(_native.cache_folder("conversions"))
     if not folder:
         raise FileNotFoundError("There is no cache folder")
     return os.path.join(folder, hashlib.sha256(os.fsencode(absolute(path))).hexdigest())

@@ -1,0 +1,168 @@
+"""Digests of a source's data: a quick one that shows a change, and one of the content."""
+
+import collections
+import contextlib
+import hashlib
+import os
+import pathlib
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sized
+from typing import Any
+
+import numpy as np
+
+from headrace import _native, _storage
+from headrace._fingerprint.values import Speller, digest_of
+from headrace._in_memory_sources import RangeDataSource, SharedMemoryDataSource
+from headrace._readers import ParquetIterDataset, TFRecordIterDataset
+from headrace._storage.urls import is_path
+from headrace.sources import ImageFolderDataSource, ParquetDataSource
+from headrace.sources._records import RecordDataSource
+
+_IN_MEMORY = (list, tuple, range, str, bytes, np.ndarray, RangeDataSource, SharedMemoryDataSource)
+_THREADS = 16
+
+File = tuple[str, str]  # Its name as given, and where it is.
+
+
+def _located(path: Any) -> File:
+    name, location = map(os.fsdecode, _storage.name_and_location(path))
+    return name, location
+
+
+def _files_of(source: Any) -> tuple[list[File], Any] | None:
+    """The files, and what else decides the elements."""
+    if isinstance(source, ImageFolderDataSource):
+        root = os.fsdecode(source._located[1])
+        names = os.fsdecode(source._records.files()).split("\0")[:-1]
+        if versions := source._records.versions():
+            return [], [source.classes, names, versions]
+        return [(name, f"{root}/{name}") for name in names], source._records.class_starts()
+    if isinstance(source, ParquetDataSource):
+        located = source._files._locations
+        layout: Any = [(group.file, group.first, group.rows) for group in source._files.groups]
+    elif isinstance(source, RecordDataSource):
+        located = [shard[:2] for shard in source._shards]
+        layout = [shard[2:4] for shard in source._shards]
+    elif type(source) is TFRecordIterDataset:
+        return [_located(source._path)], None
+    elif type(source) is ParquetIterDataset and all(map(is_path, source._paths)):
+        return list(map(_located, source._paths)), None
+    else:
+        return None
+    return [(os.fsdecode(name), os.fsdecode(place)) for name, place in located], layout
+
+
+def _in_memory(source: Any) -> tuple[str, bool]:
+    speller = Speller()
+    if isinstance(source, SharedMemoryDataSource):
+        source = list(source)
+    return speller.spell(getattr(source, "_range", source)), speller.is_exact
+
+
+def is_known(source: Any) -> bool:
+    """Whether its elements follow from what the digests cover."""
+    if isinstance(source, RecordDataSource):
+        return source._is_built_in()
+    return isinstance(source, _IN_MEMORY) and _in_memory(source)[1]
+
+
+def options_of(source: Any) -> dict[str, Any]:
+    options = getattr(source, "_options", {}) if isinstance(source, RecordDataSource) else {}
+    return {name: value for name, value in sorted(options.items()) if value is not None}
+
+
+def _digest(source: Any, of_files: Callable[[list[File]], Any]) -> str:
+    if found := _files_of(source):
+        return digest_of([of_files(found[0]), found[1]])
+    if isinstance(source, _IN_MEMORY):
+        return digest_of(_in_memory(source)[0])
+    return digest_of(len(source) if isinstance(source, Sized) else None)
+
+
+def stamp_of(source: Any) -> str:
+    """A source of the user's own has only its length."""
+    if isinstance(source, ImageFolderDataSource):  # Too many files to open.
+        return _digest(source, lambda files: list(map(_status, files)))
+    return _digest(source, lambda files: _for_each(_stamp, files))
+
+
+def content_of(source: Any) -> str:
+    return _digest(source, _contents)
+
+
+def _for_each(function: Callable[[File], str], files: list[File]) -> list[str]:
+    """On several threads, which an interrupted caller does not wait for."""
+    results = [""] * len(files)
+    failures: list[Exception] = []
+    waiting = collections.deque(range(len(files)))
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while not failures:
+                index = waiting.popleft()
+                try:
+                    results[index] = function(files[index])
+                except Exception as error:
+                    failures.append(error)
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in files[:_THREADS]]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()
+    if failures:
+        raise failures[0]
+    return results
+
+
+def _stamp(file: File) -> str:
+    return str(_native.open_stored_file(*map(os.fsencode, file), False).stamp())
+
+
+def _status(file: File) -> str:
+    status = os.stat(file[1])
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+def _state(file: File) -> str:
+    """Changes with the content, even if the time of change is put back."""
+    if _storage.is_url(file[0]):
+        return _stamp(file)
+    status = os.stat(file[1])
+    return f"{file[1]} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _contents(files: list[File]) -> str:
+    """Reads local files once, and then keeps the answer in the cache folder until one changes."""
+    states = _for_each(_state, files)
+    folder = os.fsdecode(_native.cache_folder("fingerprints-v1"))
+    entry = pathlib.Path(folder, digest_of(states))
+    with contextlib.suppress(OSError, UnicodeError):
+        kept = re.fullmatch(r"(\w+) (\w+)", entry.read_text() if folder else "")
+        if kept and kept[2] == digest_of([entry.name, kept[1]]):
+            return kept[1]
+    digest = digest_of(_for_each(_hash_file, files))
+    for file, before, after in zip(files, states, _for_each(_state, files), strict=True):
+        if before != after:
+            raise OSError(f"{file[0]} changed while its fingerprint was being taken")
+    if folder:
+        with contextlib.suppress(OSError):
+            descriptor, name = tempfile.mkstemp(dir=folder)
+            with open(descriptor, "w") as output:
+                output.write(f"{digest} {digest_of([entry.name, digest])}")
+            os.replace(name, entry)
+    return digest
+
+
+def _hash_file(file: File) -> str:
+    """An object in a store is known by its size and version tag, and is not downloaded."""
+    if _storage.is_url(file[0]):
+        return _stamp(file)
+    with open(file[1], "rb", buffering=0) as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -1,0 +1,208 @@
+"""The name and arguments of each kind of dataset."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headrace._dataset import IterDataset, MapDataset
+from headrace._fingerprint import files
+from headrace._fingerprint.values import Speller, qualified_name
+from headrace._steps import name_of
+
+Arguments = dict[str, Any]
+# None stands for a stage that leaves the stream as it is.
+Rule = Callable[[Any], tuple[str, Arguments] | None]
+
+
+def _stage(name: str, **attributes: str) -> Rule:
+    return lambda node: (name, {key: getattr(node, each) for key, each in attributes.items()})
+
+
+def _unseen(node: Any) -> None:
+    return None
+
+
+def _step(node: Any) -> tuple[str, Arguments]:
+    step = node._step
+    seed = {} if step.seed is None else {"seed": int(step.seed)}
+    return step.method, {"with": step.operator or name_of(step.transform), **seed}
+
+
+def _flat_map(node: Any) -> tuple[str, Arguments]:
+    is_python = node._runs_user_code()
+    return "flat_map", {"with": name_of(node._transform) if is_python else node._transform}
+
+
+def _batch(node: Any) -> tuple[str, Arguments]:
+    function = {} if node._batch_fn is None else {"with": name_of(node._batch_fn)}
+    return "batch", {"size": node._size, "drop_remainder": bool(node._drop_remainder), **function}
+
+
+def _source(node: Any) -> tuple[str, Arguments]:
+    if _inputs_of(node):
+        return "source", {}
+    return "source", {"type": type(node._source).__name__, **files.options_of(node._source)}
+
+
+def _distribute(node: Any) -> tuple[str, Arguments] | None:
+    shard = node._placement.shard
+    return shard and ("shard", {"index": shard.shard_index, "count": shard.shard_count})
+
+
+def _lanes(node: Any) -> tuple[str, Arguments] | None:
+    arguments = {"count": node._lanes, "sequential": bool(node._sequential)}
+    return ("lanes", arguments) if node._lanes > 1 else None
+
+
+_PACKING = {
+    "lengths": "_length_struct",
+    "bins": "_bins",
+    "seed": "_seed_words",
+    "group_by": "_group_by",
+    "meta_features": "_meta_features",
+    "alignments": "_alignments",
+    "paddings": "_paddings",
+    "most_segments": "_most_segments",
+}
+
+# By class name, which spares importing them all.
+RULES: dict[str, Rule] = {
+    "BatchIterDataset": _batch,
+    "BatchMapDataset": _batch,
+    "BestFitPackIterDataset": _stage("best_fit", **_PACKING),
+    "BlockShuffleMapDataset": lambda node: (
+        "block_shuffle",
+        {"seed": node._seed, "layout": node._layout()},
+    ),
+    "BucketIterDataset": _stage(
+        "bucket_by_length",
+        field="_keys",
+        boundaries="_boundaries",
+        batch_sizes="_batch_sizes",
+        consumers="_consumers",
+        patience="_patience",
+        pad_value="_pad_value",
+        pad_values="_pad_values",
+    ),
+    "CacheIterDataset": _unseen,
+    "CappedIterDataset": _unseen,
+    "CappedMapDataset": _unseen,
+    "ConcatThenSplitIterDataset": _stage(
+        "concat_then_split", features="_features", split_full_rows="_splits_full_rows"
+    ),
+    "ConcatenateMapDataset": _stage("concatenate"),
+    "DistributedIterDataset": _distribute,
+    "FirstFitPackIterDataset": _stage("first_fit", **_PACKING),
+    "FlatMapIterDataset": _flat_map,
+    "FlatMapMapDataset": _flat_map,
+    "InterleaveIterDataset": _stage("interleave", cycle_length="_cycle_length"),
+    "LanesIterDataset": _stage("global_lanes", numbers="_numbers"),
+    "LimitIterDataset": _stage("limit", count="_count"),
+    "MixedIterDataset": _stage("mix", names="_names", shares="_phases"),
+    "MixedMapDataset": _stage("mix", shares="_shares"),
+    "ParquetIterDataset": _stage("parquet", options="_read_kwargs"),
+    "PrefetchIterDataset": lambda node: ("keep_nones", {}) if node._allow_nones else None,
+    "ProcessLanesIterDataset": _lanes,
+    "RebatchIterDataset": _stage("rebatch", size="_batch_size", drop_remainder="_drop_remainder"),
+    "ReindexMapDataset": _stage("slice", indices="_indices"),
+    "RepeatIterDataset": _stage("repeat", epochs="_epochs"),
+    "RepeatMapDataset": _stage("repeat", epochs="_epochs", reseed="_reseed"),
+    "SeededIterDataset": _unseen,  # The stages that use a seed have theirs.
+    "SeededMapDataset": _unseen,
+    "SelectMapDataset": lambda node: ("select", {"with": name_of(node._selection)}),
+    "ShardedBatchMapDataset": lambda node: (
+        "batch_sharded",
+        {"size": node._size, "index": node._shard.shard_index, "count": node._shard.shard_count},
+    ),
+    "ShuffleMapDataset": _stage("shuffle", seed="_seed"),
+    "SkipErrorsIterDataset": _stage("skip_errors"),
+    "SkipErrorsMapDataset": _stage("skip_errors"),
+    "SliceMapDataset": _stage("slice", indices="_indices", wrap_around="_wrap_around"),
+    "SourceMapDataset": _source,
+    "SplitMapDataset": _stage("split", members="_members", seed="_seed"),
+    "StepIterDataset": _step,
+    "StepMapDataset": _step,
+    "TFRecordIterDataset": _stage("tfrecord"),
+    "ThreadLanesIterDataset": _lanes,
+    "ThreadPrefetchIterDataset": _unseen,
+    "WindowShuffleIterDataset": _stage(
+        "window_shuffle", size="_window_size", seed="_seed", reverse="_reverse"
+    ),
+    "WindowShuffleMapDataset": _stage("window_shuffle", size="_window_size", seed="_seed"),
+    "WithOptionsIterDataset": _unseen,
+    "ZipIterDataset": _stage("zip"),
+    "ZipMapDataset": _stage("zip"),
+    "_Distributed": _distribute,
+}
+
+
+def _is_dataset(value: Any) -> bool:
+    return isinstance(value, MapDataset | IterDataset)
+
+
+def _rule_of(node: Any) -> Rule | None:
+    kind = type(node)
+    return RULES.get(kind.__name__) if kind.__module__.startswith("headrace.") else None
+
+
+def _inputs_of(node: Any) -> Sequence[Any]:
+    """Its parents, or the datasets that a source or an interleave holds."""
+    held = getattr(node, "_source", getattr(node, "_datasets", None)) if _rule_of(node) else None
+    if _is_dataset(held):
+        return [held]
+    if isinstance(held, list | tuple) and held and all(map(_is_dataset, held)):
+        return held
+    return list(node._parents)
+
+
+def _runs_python(node: Any, name: str, arguments: Arguments) -> bool:
+    """Whether the user's code has a say in this node's own elements."""
+
+    if name == "source":
+        return not _inputs_of(node) and not files.is_known(node._source)
+    return "with" in arguments and bool(node._runs_user_code())
+
+
+class Listing:
+    """A pipeline's stages, each after its inputs.
+
+    Attributes:
+        lines: The stages. One whose input is not the line before gives its inputs' line numbers.
+        python_stages: The lines whose effect they cannot vouch for.
+        sources: What holds the data, for each line without inputs.
+        is_relaxed: Whether the stream depends on timing.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self.lines: list[str] = []
+        self.python_stages: list[str] = []
+        self.sources: list[Any] = []
+        self.is_relaxed = False
+        numbers: dict[int, int] = {}
+        pending = [dataset]
+        while pending:
+            node = pending[-1]
+            if id(node) in numbers:
+                pending.pop()
+            elif unlisted := [each for each in _inputs_of(node) if id(each) not in numbers]:
+                pending += reversed(unlisted)
+            else:
+                numbers[id(node)] = self._add(
+                    node, [numbers[id(each)] for each in _inputs_of(node)]
+                )
+
+    def _add(self, node: Any, inputs: list[int]) -> int:
+        rule, speller = _rule_of(node), Speller()
+        self.is_relaxed |= bool(rule) and hasattr(node, "_placement") and node._placement.is_relaxed
+        stage = rule(node) if rule else (qualified_name(type(node)), {})
+        if stage is None:
+            return inputs[0]
+        name, arguments = stage
+        line = ("iter." if isinstance(node, IterDataset) else "") + speller.call(name, arguments)
+        if not (rule and speller.is_exact) or _runs_python(node, name, arguments):
+            self.python_stages.append(line)
+        if not inputs:
+            self.sources.append(getattr(node, "_source", node) if rule else node)
+        elif inputs != [len(self.lines)]:
+            line += f" of {inputs}"
+        self.lines.append(line)
+        return len(self.lines)
