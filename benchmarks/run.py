@@ -1,42 +1,42 @@
 """Runs workloads beside their peers, and exits with 1 if a target is missed."""
 
 import argparse
+import dataclasses
 import json
 import os
 import pathlib
 import statistics
 import subprocess
 import sys
+from typing import Any
 
 import inputs
-from workload import Workload
+from workload import Findings, Study, Workload
 from workloads import WORKLOADS
 
 Results = dict[str, dict[str, float]]
 
+ENVIRONMENT = {
+    "HEADRACE_CACHE_DIR": str(inputs.FOLDER / "cache"),
+    "JAX_PLATFORMS": "cpu",
+    "NO_GCE_CHECK": "true",
+}
+
 
 def measure(workload: str, contestant: str, seconds: float) -> dict[str, float]:
     script = pathlib.Path(__file__).with_name("measure.py")
-    environment = {
-        "HEADRACE_CACHE_DIR": str(inputs.FOLDER / "cache"),
-        "JAX_PLATFORMS": "cpu",
-        "NO_GCE_CHECK": "true",
-    }
     result = subprocess.run(
-        [sys.executable, script, workload, contestant, str(seconds)],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
+        [sys.executable, script, workload, contestant, str(seconds)], capture_output=True, text=True
     )
     if not result.stdout:
         sys.exit(f"{contestant} failed in {workload}:\n{result.stderr}")
     return dict(json.loads(result.stdout.splitlines()[-1]))
 
 
-def medians(name: str, rounds: int, seconds: float) -> Results:
-    contestants = WORKLOADS[name].contestants
+def medians(name: str, workload: Workload, rounds: int, seconds: float) -> Results:
+    contestants = workload.contestants
     for contestant, entry in contestants.items():
-        WORKLOADS[name].files(entry.data)
+        workload.files(entry.data)
         measure(name, contestant, 0)  # This also warms the page cache, and builds any index.
     runs = [{each: measure(name, each, seconds) for each in contestants} for _ in range(rounds)]
     return {
@@ -45,15 +45,16 @@ def medians(name: str, rounds: int, seconds: float) -> Results:
     }
 
 
-def report(workload: Workload, results: Results) -> bool:
-    if workload.note:
-        print(f"  {workload.note}")
-    print(f"  {'':34}{'per second':>14}{'first batch':>14}{'peak memory':>14}")
-    for name, result in results.items():
-        print(
-            f"  {name:34}{result['rate']:14,.0f}{result['first_batch'] * 1000:11,.0f} ms"
-            f"{result['megabytes']:10,.0f} MiB"
-        )
+def findings_of(workload: Workload, results: Results) -> Findings:
+    rows = [
+        [
+            name,
+            f"{result['rate']:,.0f}",
+            f"{result['first_batch'] * 1000:,.0f} ms",
+            f"{result['megabytes']:,.0f} MiB",
+        ]
+        for name, result in results.items()
+    ]
     verdicts = []
     for target in workload.targets:
         ours, theirs = results[target.contestant], results[target.peer]
@@ -70,9 +71,32 @@ def report(workload: Workload, results: Results) -> bool:
         )
     if (least := workload.least_rate) is not None:
         verdicts.append((f"at least {least:,} a second", results["Headrace"]["rate"] >= least))
-    for claim, holds in verdicts:
-        print(f"  {'met' if holds else 'MISSED':7}{claim}", flush=True)
-    return all(holds for _, holds in verdicts)
+    return Findings([workload.note, "per second", "first batch", "peak memory"], rows, verdicts)
+
+
+def show(findings: Findings) -> None:
+    rows = [findings.header, *findings.rows]
+    if len(rows[0][0]) > 40:
+        print(f"  {rows[0][0]}")
+        rows[0] = ["", *rows[0][1:]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        print(f"  {first:{widths[0]}}", *map(str.rjust, rest, widths[1:]), sep="   ")
+    for claim, holds in findings.verdicts:
+        print(f"  {'met' if holds else 'MISSED':7}{claim}")
+    sys.stdout.flush()
+
+
+def run(name: str, rounds: int, seconds: float) -> dict[str, Any]:
+    print(name, flush=True)
+    entry, results = WORKLOADS[name], {}
+    if isinstance(entry, Study):
+        findings = entry.run(rounds, seconds)
+    else:
+        results = medians(name, entry, rounds, seconds)
+        findings = findings_of(entry, results)
+    show(findings)
+    return {"rounds": rounds, "seconds": seconds, "results": results} | dataclasses.asdict(findings)
 
 
 def main() -> int:
@@ -81,16 +105,22 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="name the workloads")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="for each measurement")
+    parser.add_argument("--json", type=pathlib.Path, metavar="FILE", help="add the results to this")
     arguments = parser.parse_args()
     if arguments.list:
         print(*WORKLOADS, sep="\n")
         return 0
     if unknown := set(arguments.names) - set(WORKLOADS):
         parser.error(f"no workload is named {unknown.pop()}; there are {', '.join(WORKLOADS)}")
+    os.environ.update(ENVIRONMENT)
+    file = arguments.json
+    outcomes = json.loads(file.read_text()) if file and file.exists() else {}
     all_met = True
     for name in arguments.names or WORKLOADS:
-        print(name, flush=True)
-        all_met &= report(WORKLOADS[name], medians(name, arguments.rounds, arguments.seconds))
+        outcomes[name] = run(name, arguments.rounds, arguments.seconds)
+        all_met &= all(holds for _, holds in outcomes[name]["verdicts"])
+        if file:
+            file.write_text(json.dumps(outcomes, indent=1))
     return 0 if all_met else 1
 
 

@@ -41,6 +41,19 @@ class Workload:
     clock: Callable[[], float] = time.perf_counter
     warm_up_seconds: float = 0.0  # The least, where half of a measurement may not be enough.
     note: str = ""  # Printed above the figures, where they are not records per second.
-    is_one_pass: bool = (
-        False  # The streams end, and are timed from their first batch to their last.
-    )
+    # The streams end, and are timed from their first batch to their last.
+    is_one_pass: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    header: list[str]
+    rows: list[list[str]]
+    verdicts: list[tuple[str, bool]]  # Each claim, and whether it holds.
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A benchmark that is no race. `run` takes the rounds, and the seconds of a measurement."""
+
+    run: Callable[[int, float], Findings]
