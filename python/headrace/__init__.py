@@ -24,6 +24,7 @@ from headrace._iterator import DatasetIterator
 from headrace._lanes import lanes
 from headrace._loader import DataLoader, DataLoaderIterator, load
 from headrace._options import MultiprocessingOptions, ReadOptions
+from headrace._pipeline_file import load_pipeline
 from headrace._preview import preview
 from headrace._record import Record, RecordMetadata
 
@@ -48,6 +49,7 @@ __all__ = [
     "install_as_grain",
     "lanes",
     "load",
+    "load_pipeline",
     "multiprocessing",
     "ops",
     "preview",

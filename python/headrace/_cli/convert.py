@@ -2,14 +2,25 @@
 
 import argparse
 import json
+import os
 import sys
 import warnings
+from typing import Any
+
+from headrace import _storage
+from headrace._cli import survey, targets
+from headrace.sources._detect import Format, Input
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "After an interruption, the same command goes on from the finished shards."
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="a file, pattern, name@N, folder or URL")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a file, pattern, name@N, folder or URL; or one pipeline file",
+    )
     add("-o", "--output", required=True, metavar="DIR", help="the folder or URL to write to")
     add(
         "--format",
@@ -28,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="read each file back, and compare it")
     add("--quiet", action="store_true", help="show no progress")
     add("--json", action="store_true", help="print the result as JSON")
+    targets.add_arguments(parser)
     parser.set_defaults(action=_convert)
 
 
@@ -39,16 +51,20 @@ def _convert(arguments: argparse.Namespace) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *place: _say(f"warning: {message}")
-            outcomes = folders.convert(
-                arguments.inputs,
-                arguments.output,
-                Encoding.of(arguments.format, arguments.options),
-                policy,
-                arguments.shards,
-                arguments.input_format,
-                None,
-            )
-    except (OSError, ValueError, TypeError, ImportError) as error:
+            encoding = Encoding.of(arguments.format, arguments.options)
+            if (pipeline := targets.pipeline_among(arguments.inputs, arguments)) is not None:
+                outcomes = _write(pipeline, encoding, arguments)
+            else:
+                outcomes = folders.convert(
+                    arguments.inputs,
+                    arguments.output,
+                    encoding,
+                    policy,
+                    arguments.shards,
+                    arguments.input_format,
+                    None,
+                )
+    except (OSError, ValueError, TypeError, LookupError, ImportError) as error:
         _say("\n".join([str(error), *getattr(error, "__notes__", ())]))
         if arguments.json:
             print(json.dumps({"error": str(error)}))
@@ -62,6 +78,26 @@ def _convert(arguments: argparse.Namespace) -> int:
         remarks = f", {kept} of them kept from before" * bool(kept) + ", verified" * policy.verify
         print(f"{arguments.output}: {records:,} records in {len(outcomes)} shards{remarks}")
     return 0
+
+
+def _write(pipeline: Any, encoding: Any, arguments: argparse.Namespace) -> list[Any]:
+    """The files take the pipeline file's name."""
+    from headrace._convert import datasets, jobs
+
+    if arguments.verify or arguments.input_format:
+        raise ValueError("--verify and --input-format are for data, not for a pipeline file")
+    stem = os.path.splitext(os.path.basename(arguments.inputs[0]))[0]
+    shards = "" if arguments.shards is None else f"@{arguments.shards}"
+    name = f"{stem}.{encoding.format}{encoding.ending}{shards}"
+    path = _storage.as_path(os.path.join(arguments.output, name))
+    paths = datasets.write(pipeline, path, encoding.format, arguments.options, arguments.overwrite)
+    return [jobs.Outcome(each, _count(each, encoding), was_kept=False) for each in paths]
+
+
+def _count(path: str, encoding: Any) -> int:
+    if encoding.format == "tfrecord":
+        return survey.scan_tfrecord(Input(path, Format.TFRECORD, None))[0]
+    return len(encoding.read(path))
 
 
 def _say(message: str) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import base64
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace import ops
-from headrace._cli import survey
+from headrace._cli import survey, targets
 from headrace._cli.survey import Report, columns, size_text
 from headrace.sources._detect import Format, Input, expand, recognise
 from headrace.sources._tfds_features import leaves
@@ -22,31 +23,49 @@ _SHOWN_BYTES = 16
 _DEEPEST_SHOWN = 6
 
 ClassNames = dict[str, tuple[str, ...]]
+Found = tuple[str, int, Any, ClassNames]  # The file, the record's number, and its value.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     survey.add_command(parser, _head, _render)
     parser.add_argument("-n", "--records", type=int, default=5, metavar="N", help="5 by default")
+    targets.add_arguments(parser)
 
 
 def _head(arguments: argparse.Namespace) -> Report:
     if arguments.records < 0:
         raise ValueError(f"-n cannot be {arguments.records}")
-    records: list[Report] = []
-    for found in expand(arguments.inputs, arguments.format):
-        each = recognise(found, arguments.format)
-        survey.refuse_split(each, arguments.split)
-        for path, number, value, names in _first(each, arguments.records - len(records), arguments):
-            shown = _as_json(value) if arguments.json else list(_rows("", value, names))
-            records.append({"path": path, "record": number, "value": shown})
-        if len(records) == arguments.records:
-            break
+    pipeline = targets.pipeline_among(arguments.inputs, arguments)
+    records = []
+    for path, number, value, names in (
+        _of_files(arguments) if pipeline is None else _of_pipeline(pipeline, arguments)
+    ):
+        shown = _as_json(value) if arguments.json else list(_rows("", value, names))
+        records.append({"path": path, "record": number, "value": shown})
     return {"records": records}
 
 
-def _first(
-    each: Input, count: int, arguments: argparse.Namespace
-) -> Iterator[tuple[str, int, Any, ClassNames]]:
+def _of_pipeline(pipeline: Any, arguments: argparse.Namespace) -> Iterator[Found]:
+    if arguments.format or arguments.split:
+        raise ValueError("--format and --split are for data; a pipeline file names its own source")
+    with contextlib.closing(iter(pipeline)) as elements:
+        for number, element in enumerate(itertools.islice(elements, arguments.records)):
+            yield arguments.inputs[0], number, element, {}
+
+
+def _of_files(arguments: argparse.Namespace) -> Iterator[Found]:
+    wanted = arguments.records
+    for found in expand(arguments.inputs, arguments.format):
+        each = recognise(found, arguments.format)
+        survey.refuse_split(each, arguments.split)
+        for record in _first(each, wanted, arguments):
+            wanted -= 1
+            yield record
+        if wanted == 0:
+            break
+
+
+def _first(each: Input, count: int, arguments: argparse.Namespace) -> Iterator[Found]:
     if each.format is Format.IMAGE_FOLDER:
         source = each.open()
         for index in range(min(count, len(source))):

@@ -1,7 +1,6 @@
 """One side of `headrace compare`: `probe LIBRARY FILE.py:FUNCTION STEPS REPORT`."""
 
 import builtins
-import importlib.machinery
 import importlib.util
 import inspect
 import itertools
@@ -14,6 +13,7 @@ from typing import Any
 
 from headrace import _alias, transforms
 from headrace._cli.digest import parts_of
+from headrace._cli.targets import import_file
 from headrace._loader._state import _portable
 
 _TIMED_SECONDS = 1
@@ -60,16 +60,7 @@ def _use_grain() -> None:
 
 def _load(target: str) -> Callable[[], Any]:
     file, _, name = target.rpartition(":")
-    path = pathlib.Path(file).resolve()
-    sys.path.insert(0, str(path.parent))  # Workers import the file by its name.
-    sys.argv[:] = [file]
-    loader = importlib.machinery.SourceFileLoader(path.stem, str(path))
-    spec = importlib.util.spec_from_loader(path.stem, loader)
-    assert spec is not None
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(path.stem, module)
-    loader.exec_module(module)
-    function = getattr(module, name, None)
+    function = getattr(import_file(file), name, None)
     if not callable(function):
         sys.exit(f"{file} has no function {name}")
     try:

@@ -36,7 +36,7 @@ def add_command(
         try:
             with _ended_by_ctrl_c():
                 report = examine(arguments)
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError, TypeError, KeyError, ImportError) as error:
             print(printable(f"{parser.prog}: {message_of(error)}"), file=sys.stderr)
             if arguments.json:
                 print_lines([json.dumps({"error": message_of(error)})])
@@ -78,8 +78,10 @@ def printable(line: str) -> str:
 
 def message_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
-        return f"{error.strerror}: {error.filename}"
-    return str(error)
+        message = f"{error.strerror}: {error.filename}"
+    else:
+        message = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
+    return ". ".join([message, *getattr(error, "__notes__", ())])
 
 
 def size_text(size: float) -> str:
