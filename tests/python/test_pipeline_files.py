@@ -131,6 +131,7 @@ def test_a_mixture_holds_pipelines(folder):
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("\n", "  \n\n").rstrip().encode(),
         lambda text: f"---\n{text}...\n---\n".encode(),
+        lambda text: text.replace("seed: 3", 'seed: "3"').encode(),
         lambda text: text.removeprefix("version: 1\n").encode(),
     ],
 )
@@ -154,6 +155,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(folder, save):
         ("no}", "nope}", "line 13: expected true or false"),
         ("batch_size: 4", "batch_size: 0", "line 13: batch: batch_size must be positive"),
         ("      field", "\tfield", "line 11: .* spaces, not tabs"),
+        ("version: 1", "version:\xa01", "line 2: .* Line 1 has a no-break space"),
         ("      f", "    f", "line 11: 'field' stands beside 'Scale'"),
         ("factor: 1e-1", "field: y", "line 12: 'field' is given twice, first on line 11"),
         ("seed: 3", "seed:", "line 4: the variable 'seed' has no default"),

@@ -1,6 +1,7 @@
 """From nodes to the arguments of a function, whose signature says what a bare word means."""
 
 import contextlib
+import dataclasses
 import fractions
 import inspect
 import os
@@ -65,8 +66,9 @@ def text(node: Node) -> Any:
 
 
 def _number(node: Node) -> Any:
-    if isinstance(number := _scalar(node), str):
-        node.fail(f"expected a number, not the text {number!r}")
+    """In quotes too, as a variable from the caller's own command line is."""
+    if isinstance(number := _scalar(dataclasses.replace(node, is_plain=True)), str | bool):
+        node.fail(f"expected a number, not the text {node.content!r}")
     return number
 
 

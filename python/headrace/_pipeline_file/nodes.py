@@ -108,20 +108,23 @@ def parse(text: str, file: str) -> Node:
         line = text.count("\n", 0, error.position) + 1
         raise ValueError(f"{file}, line {line}: YAML forbids {chr(error.character)!r}") from None
     except yaml.MarkedYAMLError as error:
-        raise ValueError(_syntax_message(error, file)) from None
+        raise ValueError(_syntax_message(error, text, file)) from None
     documents = [document for document in documents if not document.is_null]
     if len(documents) > 1:
         documents[1].fail("a second YAML document begins, but a file holds one pipeline")
     return documents[0] if documents else Node("", file, 1, is_plain=True)
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, file: str) -> str:
+def _syntax_message(error: yaml.MarkedYAMLError, text: str, file: str) -> str:
     mark, began = error.problem_mark, error.context_mark
     message = f"{file}, line {mark.line + 1 if mark else 1}: {error.problem}"
     if began and mark and began.line != mark.line:
         message += f" ({error.context} from line {began.line + 1})"
     if "'\\t'" in message:
         return f"{message}. YAML is indented with spaces, not tabs."
+    if mark and (at := text.find("\N{NO-BREAK SPACE}", 0, mark.index)) >= 0:
+        line = text.count("\n", 0, at) + 1
+        return f"{message}. Line {line} has a no-break space, which YAML does not take for a space."
     if "but got '{'" in message:
         return f"{message}. Within brackets, write $name, or put ${{name}} in quotes."
     return message
