@@ -1,8 +1,11 @@
 import os
 import pathlib
+import uuid
 
 import hypothesis
 import pytest
+
+import stores
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -34,3 +37,32 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("HEADRACE_TEST_DATA names no folder of real files")
     return folder
+
+
+@pytest.fixture(scope="module")
+def s3_port(tmp_path_factory):
+    with stores.seaweed(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture(scope="module")
+def gs_port():
+    with stores.gcs_emulator() as port:
+        yield port
+
+
+@pytest.fixture(scope="module")
+def http_port(tmp_path_factory):
+    with stores.web_server(tmp_path_factory.mktemp("web")) as server:
+        yield server.port
+
+
+@pytest.fixture(params=["http", "s3", "gs", "memory"])
+def store(request):
+    """An empty remote folder of each kind."""
+    if request.param == "memory":
+        yield stores.Folder(f"memory://{uuid.uuid4().hex}", {})
+        return
+    port = request.getfixturevalue(f"{request.param}_port")
+    with stores.proxied_folder(request.param, port) as remote:
+        yield remote
