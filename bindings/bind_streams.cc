@@ -10,7 +10,6 @@
 #include "headrace/engine/map_stream.h"
 #include "headrace/stages/batch_stream.h"
 #include "headrace/stages/counted_streams.h"
-#include "headrace/stages/element_stream.h"
 #include "headrace/stages/skip_errors.h"
 #include "headrace/stages/window_shuffle.h"
 
@@ -110,12 +109,7 @@ void bind_streams(nb::module_& module) {
   nb::class_<StreamHandle>(module, "Stream")
       .def_prop_ro("is_native",
                    [](const StreamHandle& self) { return self.pointer->venue() == Venue::kNative; })
-      .def("then",
-           [](StreamHandle& self, const Handle<ElementStagePtr>& stage, const Resources& resources,
-              int64_t lane, int64_t lanes) {
-             return handle_of(make_element_stream(std::move(self.pointer), stage.pointer,
-                                                  resources.threads, lane, lanes));
-           })
+
       .def("steps",
            [](StreamHandle& self, const std::vector<Handle<Steps::value_type>>& steps, int64_t lane,
               int64_t lanes, DropLimits limits) {

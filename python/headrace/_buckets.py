@@ -14,6 +14,7 @@ from headrace import _native, _tree
 from headrace._built_in import BuiltInIterDataset
 from headrace._dataset import IterDataset
 from headrace._lowering import Demand, Lowering
+from headrace.ops._operator import key_list, normal_keys
 
 # By default an element waits for the reading of this many fillings of all the buckets.
 _PATIENT_FILLINGS = 32
@@ -23,15 +24,6 @@ _LEAST_PATIENCE = 10_000
 def _integer(number: int) -> int:
     """Within 64 bits, so that the engine can say what is wrong with it."""
     return max(-1, min(operator.index(number), sys.maxsize))
-
-
-def _keys_of(field: str | Sequence[str] | None) -> list[str]:
-    if field is None:
-        return []
-    keys = list(field) if isinstance(field, list | tuple) else [field]
-    if not keys or not all(isinstance(key, str) for key in keys):
-        raise TypeError(f"field must be a key, a list of keys or None, not {field!r}")
-    return list(map(str, keys))
 
 
 def _pad_number(value: Any) -> int | float:
@@ -62,7 +54,7 @@ class BucketIterDataset(BuiltInIterDataset[Any]):
         patience: int | None,
     ) -> None:
         super().__init__(parent)
-        self._keys = _keys_of(field)
+        self._keys = list(map(str, key_list(normal_keys(field)) or ()))
         self._boundaries = list(map(_integer, boundaries))
         self._batch_sizes = list(map(_integer, batch_sizes))
         self._consumers = _integer(consumers)
@@ -87,7 +79,9 @@ class BucketIterDataset(BuiltInIterDataset[Any]):
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         stream = lowering.stream(self._parent, demand.but(unit=1, history=True))
         if not stream.is_native:
-            stream = stream.then(_native.importer(set(self._keys)), lowering.resources, 0, 1)
+            stream = _native.apply_to_stream(
+                stream, [_native.importer(set(self._keys))], lowering.resources, 0, 1
+            )
         return _native.bucket_by_length(
             stream,
             self._settings(),

@@ -65,7 +65,9 @@ def _prepare(
             stream = lowering.ahead(stream)
         else:
             keys = {feature.key for feature in features if feature.length is not None}
-            stream = stream.then(_native.importer(keys), lowering.resources, 0, 1)
+            stream = _native.apply_to_stream(
+                stream, [_native.importer(keys)], lowering.resources, 0, 1
+            )
     places = {feature.key: index for index, feature in enumerate(features)}
     fields = [(name, places[key], part) for name, (key, part) in outputs.items()]
     return stream, _native.PackFormat([feature.lowered() for feature in features], fields, host)
