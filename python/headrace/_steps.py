@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import os
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +30,20 @@ _INTERFACES: dict[str, type] = {
 def name_of(function: Any) -> str:
     while isinstance(function, functools.partial):
         function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
+    name = str(getattr(function, "__name__", type(function).__name__))
+    code = getattr(function, "__code__", None)
+    return f"<lambda at {_place_of(code)}>" if name == "<lambda>" and code else name
+
+
+def _place_of(code: types.CodeType) -> str:
+    """The file, line and column where a lambda's body begins."""
+    starts = [
+        (line, column + 1)
+        for line, _, column, end in code.co_positions()
+        if line and column and end
+    ]
+    place = min(starts, default=(code.co_firstlineno,))
+    return ":".join(map(str, (os.path.basename(code.co_filename), *place)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -142,11 +142,14 @@ def test_each_lane_of_a_stream_has_its_own_process(address):
 
 
 def test_an_errors_notes_name_only_the_users_stages_and_records(address):
-    ds = numbers(5).map(lambda x: 1 // (x - 3))
+    def invert(x):
+        return 1 // (x - 3)
+
+    ds = numbers(5).map(invert)
     with pytest.raises(ZeroDivisionError) as raised:
         list(ds.distribute(address))
     assert raised.value.__notes__ == [
-        "Raised by the stage map(<lambda>), for record 3 of range",
+        "Raised by the stage map(invert), for record 3 of range",
         "Raised by the stage worker processes",
     ]
 

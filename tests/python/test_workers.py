@@ -76,7 +76,7 @@ def test_no_process_starts_without_need():
     native = iter(lanes(headrace.MapDataset.range(6).to_iter_dataset().batch(2)))
     assert [list(batch) for batch in native] == [[0, 2], [1, 3], [4], [5]]
     unused = iter(lanes(ds))
-    assert "map(<lambda>)" in lanes(ds).explain()
+    assert "map(<lambda at test_workers.py:" in lanes(ds).explain()
     unused.close()
     assert unused.get_state()["iterators_in_use_states"] == [{"next_index": 0}] * 2
     assert workers() == []
@@ -285,8 +285,8 @@ def test_warnings_and_counters_reach_the_parent(caplog):
         assert list(iterator) == [1]
     assert "ZeroDivisionError" in caplog.text
     assert "filter_warn_threshold_ratio" in caplog.text
-    stages = {stage.name: stage for stage in iterator.stats().stages}
-    assert (stages["map(<lambda>)"].elements, stages["skip_errors"].skips) == (1199, 1)
+    stages = {stage.name.partition("(")[0]: stage for stage in iterator.stats().stages}
+    assert (stages["map"].elements, stages["skip_errors"].skips) == (1199, 1)
 
 
 def test_errors_use_up_their_place_as_on_threads():

@@ -167,7 +167,7 @@ def test_what_cannot_be_pickled_is_never_skipped(run):
     with workers_on_threads():
         seen, _ = outcomes(iter(run(ds).skip_errors(max_fraction=1)))
         assert sorted((outcome for outcome, _ in seen), key=str) == [0, 3, TypeError, ValueError]
-        with pytest.raises(TypeError, match=r"filter\(<lambda>\) cannot be pickled"):
+        with pytest.raises(TypeError, match=r"filter\(<lambda at .*>\) cannot be pickled"):
             next(iter(run(ds.filter(lambda x: lock).shuffle(1)).skip_errors(max_fraction=1)))
 
 
