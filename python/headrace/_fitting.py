@@ -1,0 +1,125 @@
+"""The pass that feeds a dataset's fields to native accumulators."""
+
+import dataclasses
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import _native, _streams
+from headrace._dataset import IterDataset, MapDataset
+from headrace._lowering import Demand, Lowering
+
+from headrace.ops._operator import Operator
+
+_SECONDS_BETWEEN_DRAWINGS = 0.2
+_BAR_WIDTH = 24
+
+# A slice or a batch of an endless dataset has a length, but no pass would get to its end.
+_LONGEST = 2**40
+
+
+def never_ends(ds: Any) -> bool:
+    """False where it cannot be told, as of a user's own iterator."""
+    if isinstance(ds, MapDataset):
+        return len(ds) > _LONGEST
+    if isinstance(ds, _streams.LimitIterDataset) or not ds._is_built_in():
+        return False
+    if isinstance(ds, _streams.RepeatIterDataset) and ds._epochs is None:
+        return True
+    if isinstance(ds, _streams.InterleaveIterDataset):
+        inputs = ds._datasets
+        if isinstance(inputs, MapDataset):
+            return never_ends(inputs)
+        return isinstance(inputs, list | tuple) and any(
+            map(never_ends, filter(_is_dataset, inputs))
+        )
+    return bool(ds.parents) and all(map(never_ends, ds.parents))
+
+
+def _is_dataset(candidate: Any) -> bool:
+    return isinstance(candidate, MapDataset | IterDataset)
+
+
+def check_finite(ds: Any, method: str) -> None:
+    if not _is_dataset(ds):
+        raise TypeError(
+            f"`{method}` takes a MapDataset or an IterDataset, not {type(ds).__name__}. "
+            "`MapDataset.source(...)` makes one of any sequence."
+        )
+    if never_ends(ds):
+        raise ValueError(
+            f"`{method}` cannot read an endless dataset. Give it the dataset before `repeat`, or a "
+            "slice."
+        )
+
+
+class ProgressBar:
+    """Drawn only on a terminal, and only while a pass lasts."""
+
+    def __init__(self, title: str, total: int | None) -> None:
+        self._title, self._total = title, total
+        self._done = 0
+        self._began = self._drawn = time.monotonic()
+        self._is_shown = sys.stderr is not None and sys.stderr.isatty()
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        now = time.monotonic()
+        if not self._is_shown or now - self._drawn < _SECONDS_BETWEEN_DRAWINGS:
+            return
+        self._drawn = now
+        bar = ""
+        if self._total:
+            share = self._done / self._total
+            bar = f"[{'#' * int(share * _BAR_WIDTH):<{_BAR_WIDTH}}] {share:4.0%} "
+        rate = self._done / (now - self._began)
+        self._draw(f"{self._title} {bar}{self._done:,} elements, {rate:,.0f}/s")
+
+    def erase(self) -> None:
+        if self._drawn > self._began:
+            self._draw("")
+
+    def _draw(self, line: str) -> None:
+        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Prepare(Operator):
+    fitting: _native.Fitting
+    keys: Sequence[str]
+
+    def _stage(self, seed: int | None = None) -> _native.Stage:
+        return self.fitting.stage()
+
+    def _keys_read(self) -> Sequence[str]:
+        return self.keys
+
+    def _arguments(self) -> dict[str, Any]:
+        return {}
+
+
+def accumulate(
+    ds: MapDataset[Any] | IterDataset[Any],
+    name: str,
+    arguments: dict[str, Any],
+    keys: Sequence[str],
+) -> list[dict[str, np.ndarray]]:
+    """What an accumulator of that name makes of each field or, without keys, of the element."""
+    check_finite(ds, "fit")
+    fitting = _native.Fitting(name, arguments, list(keys))
+    prepared: Any = ds.map(_Prepare(fitting, keys))
+    total = None
+    if isinstance(prepared, MapDataset):
+        total, prepared = len(prepared), prepared.to_iter_dataset(allow_nones=True)
+    lowering, bar = Lowering(prepared), ProgressBar(f"Fitting {name}", total)
+    try:
+        stream = lowering.ahead(lowering.stream(prepared, Demand()))
+        return list(fitting.run(stream, lowering.resources, bar.advance))
+    finally:
+        bar.erase()
+        for iterator in lowering.iterators:
+            if hasattr(iterator, "close"):
+                iterator.close()

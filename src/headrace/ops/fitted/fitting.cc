@@ -1,0 +1,163 @@
+#include "headrace/ops/fitted/fitting.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "headrace/base/host.h"
+#include "headrace/data/gather.h"
+
+namespace headrace::ops {
+namespace {
+
+using AccumulatorFactory = AccumulatorPtr (*)(const Json&);
+
+std::map<std::string_view, AccumulatorFactory>& accumulator_factories() {
+  static std::map<std::string_view, AccumulatorFactory> factories;
+  return factories;
+}
+
+void naming_field(const std::vector<std::string>& keys, size_t field, FunctionRef<void()> work) {
+  if (keys.empty()) return work();
+  try {
+    work();
+  } catch (const DataError& error) {
+    fail_data("field ", quote(keys[field]), ": ", error.cause());
+  } catch (const Error& error) {
+    fail(error.kind(), "field ", quote(keys[field]), ": ", error.what());
+  }
+}
+
+void for_each_unmixed(const Column& column, FunctionRef<void(const Column&)> visit) {
+  const auto* mixed = column.as<MixedColumn>();
+  if (mixed == nullptr) return visit(column);
+  for (const RowRange& entry : mixed->entries) visit(*slice(entry.column, entry.begin, 1));
+}
+
+// Makes dicts of the prepared fields, in the accumulators' order.
+class PrepareFields final : public ElementStage {
+ public:
+  PrepareFields(std::string_view name, std::vector<std::string> keys,
+                std::vector<AccumulatorPtr> accumulators)
+      : ElementStage(concat(name, ".fit")),
+        keys_(std::move(keys)),
+        accumulators_(std::move(accumulators)) {}
+
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& workspace) const override {
+    const auto output = std::make_shared<DictColumn>(input->rows);
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      const ColumnPtr& values = keys_.empty() ? input : expect_dict(*input).at(keys_[i]);
+      naming_field(keys_, i, [&] {
+        output->fields.push_back({concat(i), accumulators_[i]->prepare(values, workspace)});
+      });
+    }
+    return {output, {}};
+  }
+
+  ElementStagePtr narrowed(NeededFields& needed) const override {
+    needed.reset();
+    if (!keys_.empty()) needed.emplace(keys_.begin(), keys_.end());
+    return nullptr;
+  }
+
+ private:
+  const std::vector<std::string> keys_;
+  const std::vector<AccumulatorPtr> accumulators_;
+};
+
+}  // namespace
+
+AccumulatorRegistration::AccumulatorRegistration(std::string_view name, AccumulatorFactory make) {
+  accumulator_factories().emplace(name, make);
+}
+
+AccumulatorPtr make_accumulator(std::string_view name, const Json& arguments) {
+  const auto found = accumulator_factories().find(name);
+  if (found == accumulator_factories().end())
+    fail(ErrorKind::kValue, "there is no accumulator named ", quote(name));
+  return found->second(arguments);
+}
+
+Fitting::Fitting(std::string_view name, const Json& arguments, std::vector<std::string> keys)
+    : keys_(std::move(keys)) {
+  for (size_t i = 0; i < std::max<size_t>(1, keys_.size()); ++i)
+    accumulators_.push_back(make_accumulator(name, arguments));
+  stage_ = std::make_shared<PrepareFields>(name, keys_, accumulators_);
+}
+
+Fitting::Round Fitting::advance(Cursor& input, const std::shared_ptr<ThreadShare>& threads) {
+  // Enough for each accumulator to get its tables into the cache, and to be worth a thread.
+  constexpr size_t kRoundBytes = size_t{8} << 20;
+  constexpr size_t kMostBlocks = 1024;
+  constexpr size_t kWantedSlots = 256;
+  constexpr Nanoseconds kRoundTime = 100 * kMillisecond;
+
+  Round round;
+  std::vector<ColumnPtr> blocks;
+  size_t bytes = 0;
+  const Nanoseconds deadline = wall_time() + kRoundTime;
+  while (!has_ended_) {
+    has_ended_ = !input.fill_before_end(kWantedSlots);
+    if (has_ended_) break;
+    round.failure = input.failure_here();
+    if (round.failure) return round;
+    const Block block = input.take(input.sound_slots(input.available())).block;
+    round.slots += block.size();
+    rows_ += block.rows();
+    if (block.values) {
+      bytes += payload_bytes(*block.values);
+      blocks.push_back(block.values);
+    }
+    if (bytes >= kRoundBytes || blocks.size() == kMostBlocks || wall_time() >= deadline) break;
+  }
+  bytes_ += bytes;
+  for_each_field(bytes, threads, [&](size_t field, Workspace& workspace) {
+    const auto add = [&](const Column& rows) { accumulators_[field]->add(rows, workspace); };
+    for (const ColumnPtr& block : blocks) {
+      for_each_unmixed(*block, [&](const Column& dicts) {
+        for_each_unmixed(*expect_dict(dicts).fields.at(field).values, add);
+      });
+    }
+  });
+  return round;
+}
+
+std::vector<ColumnPtr> Fitting::finish(const std::shared_ptr<ThreadShare>& threads) {
+  if (rows_ == 0) fail(ErrorKind::kValue, "Cannot fit on a dataset without elements.");
+  std::vector<ColumnPtr> results(accumulators_.size());
+  for_each_field(bytes_, threads, [&](size_t field, Workspace& workspace) {
+    results[field] = accumulators_[field]->finish(workspace).column();
+  });
+  return results;
+}
+
+void Fitting::for_each_field(size_t bytes, const std::shared_ptr<ThreadShare>& threads,
+                             FunctionRef<void(size_t, Workspace&)> work) {
+  // An accumulator spends far longer on a byte than the kernels that parallel_for() is sized for.
+  constexpr size_t kEffort = 16;
+  const HostReleased released;
+  Workspace workspace(threads);
+  // Whichever thread fails first, the first field's error is the one reported.
+  std::vector<std::exception_ptr> errors(accumulators_.size());
+  // Fields differ in cost, so a thread takes one at a time. A thread that is alone asks for help
+  // again after each: the pool falls idle once the stream has been read far enough ahead.
+  std::atomic<size_t> next{0};
+  const size_t fields = errors.size();
+  const auto take_fields = [&](size_t begin, size_t end) {
+    for (size_t field = next++; field < fields; field = next++) {
+      try {
+        naming_field(keys_, field, [&] { work(field, workspace); });
+      } catch (const Error&) {
+        errors[field] = std::current_exception();
+      }
+      if (end - begin == fields) break;
+    }
+  };
+  while (next < fields) workspace.parallel_for(fields, kEffort * bytes, take_fields);
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace headrace::ops
