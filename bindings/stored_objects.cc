@@ -5,6 +5,7 @@
 #include "bindings/numpy.h"
 #include "bindings/objects.h"
 #include "headrace/base/bytes.h"
+#include "headrace/formats/line_file.h"
 
 namespace headrace::python {
 namespace {
@@ -153,7 +154,11 @@ class ObjectUnpacker {
       }
       case Mark::kFloat: return checked(PyFloat_FromDouble(in_.fixed<double>()));
       case Mark::kBytes: return make_bytes(in_.take(in_.varint()));
-      case Mark::kStr: return make_string(DType::kStr, in_.take(in_.varint()));
+      case Mark::kStr: {
+        const std::string_view text = in_.take(in_.varint());
+        check_utf8(text);
+        return make_string(DType::kStr, text);
+      }
       case Mark::kTuple: return checked(PyList_AsTuple(next_items(depth).ptr()));
       case Mark::kList: return next_items(depth);
       case Mark::kDict: return next_dict(depth);
@@ -176,6 +181,10 @@ class ObjectUnpacker {
     nb::object dict = checked(PyDict_New());
     for (uint64_t left = in_.varint(); left > 0; --left) {
       const nb::object key = next(depth + 1);
+      if (PyObject_Hash(key.ptr()) == -1) {
+        PyErr_Clear();
+        fail_data(kStoredObject, " has a key that no dict can have");
+      }
       checked(PyDict_SetItem(dict.ptr(), key.ptr(), next(depth + 1).ptr()));
     }
     return dict;
@@ -187,7 +196,7 @@ class ObjectUnpacker {
     if (is_string(dtype) || rank > stored::kDeepest)
       fail_data(kStoredObject, " has an unknown type of array");
     Shape shape(rank);
-    for (int64_t& dimension : shape) dimension = static_cast<int64_t>(in_.varint());
+    stored::take_shape(in_, item_size(dtype), shape);
     const std::string_view bytes = in_.take(item_count(shape) * item_size(dtype));
     nb::object array = new_array(dtype, shape);
     copy_bytes(PyArray_BYTES(as_array(array)), bytes);
@@ -201,6 +210,7 @@ class ObjectUnpacker {
 class ObjectSpeller {
  public:
   void spell(stored::Writer& writer, PyObject* object, size_t depth) {
+    if (object == Py_None && depth == 0) return;  // A hole has no layout.
     if (const std::optional<DType> dtype = string_dtype(object)) {
       scalar(writer, *dtype, Form::kScalar, text_of(keep(object)));
     } else if (const std::optional<int64_t> value = as_small_int(object)) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/base/bytes.h"
 #include "headrace/data/block.h"
 
 // One element as a string of bytes, as snapshots and caches keep it: a version, the size of its
@@ -70,6 +71,9 @@ using ObjectReader = FunctionRef<ColumnPtr(std::span<const std::string_view>)>;
 // malformed is a DataError, and so is an object if there is no reader.
 Block decode(std::span<const std::string_view> elements, const Owner& owner, Workspace& workspace,
              const ObjectReader* objects = nullptr);
+
+// Reads as many dimensions as `shape` has, and refuses more items than `row` then has room for.
+void take_shape(ByteReader& row, size_t least_item_bytes, Shape& shape);
 
 // The rows of a column of bytes.
 std::vector<std::string_view> byte_strings(const Column& column);

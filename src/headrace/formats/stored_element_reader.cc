@@ -98,24 +98,12 @@ class AlikeReader {
     return array.finish();
   }
 
-  // No shape asks for more items than its element has room for.
   RowShapes read_shapes(size_t rank, size_t least_item_bytes) {
     if (rank == 0) return {rows_.size(), {}};
     RowShapes shapes;
     Shape shape(rank);
     for (ByteReader& row : rows_) {
-      uint64_t bytes = least_item_bytes;
-      uint64_t bytes_unless_empty = bytes;
-      for (int64_t& dimension : shape) {
-        const uint64_t size = row.varint();
-        if (size > 0 && (__builtin_mul_overflow(bytes_unless_empty, size, &bytes_unless_empty) ||
-                         bytes_unless_empty > SIZE_MAX / 64)) {
-          fail_data(kElement, " has an impossible shape");
-        }
-        bytes *= size;
-        dimension = static_cast<int64_t>(size);
-      }
-      if (bytes > row.rest().size()) fail_data(kElement, " ends too early");
+      take_shape(row, least_item_bytes, shape);
       shapes.append(shape);
     }
     return shapes;
@@ -175,6 +163,21 @@ struct LayoutGroup {
 };
 
 }  // namespace
+
+void take_shape(ByteReader& row, size_t least_item_bytes, Shape& shape) {
+  uint64_t bytes = least_item_bytes;
+  uint64_t bytes_unless_empty = bytes;
+  for (int64_t& dimension : shape) {
+    const uint64_t size = row.varint();
+    if (size > 0 && (__builtin_mul_overflow(bytes_unless_empty, size, &bytes_unless_empty) ||
+                     bytes_unless_empty > SIZE_MAX / 64)) {
+      fail_data(kElement, " has an impossible shape");
+    }
+    bytes *= size;
+    dimension = static_cast<int64_t>(size);
+  }
+  if (bytes > row.rest().size()) fail_data(kElement, " ends too early");
+}
 
 Block decode(std::span<const std::string_view> elements, const Owner& owner, Workspace& workspace,
              const ObjectReader* objects) {

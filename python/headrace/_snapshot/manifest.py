@@ -1,0 +1,111 @@
+"""What a snapshot says of itself."""
+
+import dataclasses
+import hashlib
+import json
+import re
+import typing
+from typing import Any
+
+from headrace import _storage
+from headrace._errors import DataError
+
+NAME = "headrace-snapshot.json"
+SHARD_NAME = re.compile(r"snapshot-[0-9]{5,}-[0-9a-f]{16}\.array_record")
+
+_FORMAT = "headrace.snapshot"
+_VERSION = 1
+_MOST_BYTES = 1 << 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    name: str
+    records: int
+    holes: int
+    has_objects: bool
+    digest: int  # Of its records and all before, so the last is the same wherever they were cut.
+    size: int
+    stamp: str  # The file's, when its content was last known to be right.
+    state: str | None  # Of a stream before the first record, as JSON.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sequel:
+    """Where an unfinished snapshot goes on."""
+
+    state: str | None
+    first: str  # A digest of the element that comes next.
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    stages: list[str]
+    is_stream: bool
+    seeds: list[tuple[int, int]]
+    files: str
+    contents: str
+    shards: list[Shard]
+    sequel: Sequel | None
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def holes(self) -> int:
+        return sum(shard.holes for shard in self.shards)
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def to_bytes(manifest: Manifest) -> bytes:
+    body = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(manifest)}
+    return json.dumps({**body, "checksum": _checksum(body)}, indent=1).encode()
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """JSON as the type of an annotation above."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if type(None) in arguments:
+        return None if value is None else _typed(arguments[0], value)
+    if origin is list:
+        return [_typed(arguments[0], item) for item in _typed(list, value)]
+    if origin is tuple:
+        return tuple(_typed(*pair) for pair in zip(arguments, value, strict=True))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return kind(*(_typed(field.type, value[field.name]) for field in dataclasses.fields(kind)))
+    if type(value) is not kind or (kind is int and value < 0):
+        raise ValueError(f"{value!r:.50} stands where a {kind.__name__} belongs")
+    return value
+
+
+def _checked(body: dict[str, Any]) -> Manifest:
+    if body.pop("checksum") != _checksum(body):
+        raise ValueError("its checksum is wrong")
+    manifest: Manifest = _typed(Manifest, body)
+    if not manifest.shards:
+        raise ValueError("it lists no shard")
+    for shard in manifest.shards:
+        if not SHARD_NAME.fullmatch(shard.name) or max(shard.digest, shard.records) >= 2**64:
+            raise ValueError(f"{shard.name!r:.80} is no shard")
+    return manifest
+
+
+def read(folder: str) -> Manifest:
+    """Damage is a DataError, and a later version a plain ValueError."""
+    path = _storage.join(folder, NAME)
+    file, name = _storage.open_binary(path), _storage.urls.without_secrets(path)
+    try:
+        body = json.loads(file.read(_MOST_BYTES))
+        if body["format"] != _FORMAT:
+            raise ValueError("it is of another format")
+        if not (version := body["version"]) > _VERSION:
+            return _checked(body)
+    except (LookupError, RecursionError, TypeError, ValueError) as error:
+        raise DataError(f"{name} is damaged: {error}", name) from error
+    raise ValueError(
+        f"{name} is of version {version}, and this release of Headrace reads version {_VERSION}."
+    )

@@ -1,0 +1,218 @@
+"""Writes the shards that a snapshot lacks."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from headrace import _native
+from headrace._built_in import Stepping
+from headrace._convert.encoding import Encoding
+from headrace._dataset import MapDataset
+from headrace._errors import DataError
+from headrace._iter_datasets import BatchIterDataset, PrefetchIterDataset
+from headrace._snapshot import elements, manifest
+from headrace._snapshot.dataset import Snapshot, WholeFile
+from headrace._snapshot.folder import Folder
+from headrace._snapshot.manifest import Manifest, Sequel, Shard
+from headrace._snapshot.recipe import Recipe
+from headrace._snapshot.turns import LostTurnError, Turn
+from headrace._workers._distribute import DistributedIterDataset
+
+log = logging.getLogger("headrace")
+
+# A shard ends at whichever limit comes first. The time grows from shard to shard, so that a crash
+# loses a small part of the work, and a long job still has few files.
+SHARD_BYTES = 512 << 20
+SHARD_RECORDS = 1 << 22
+_SHARD_SECONDS = [1.25**shard for shard in range(26)]
+
+
+class _MismatchError(Exception):
+    """The pipeline does not make again what it made before."""
+
+
+def _state_of(iterator: Any) -> str | None:
+    try:
+        return json.dumps(iterator.get_state())
+    except (AttributeError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        return None
+
+
+def _digest_of(element: bytes) -> str:
+    return hashlib.sha256(element).hexdigest()
+
+
+def _next_of(iterator: Any) -> bytes | None:
+    return next((element or elements.HOLE for element in iterator), None)
+
+
+def _take(filler: _native.ShardFiller, iterator: Any, records: int) -> None:
+    while filler.records < records and filler.take_some(iterator._engine, records - filler.records):
+        pass
+
+
+def _goes_by_index(ds: Any) -> bool:
+    while isinstance(
+        ds, Stepping | BatchIterDataset | PrefetchIterDataset | DistributedIterDataset
+    ):
+        ds = ds._parent
+    return isinstance(ds, MapDataset)
+
+
+def _digest_after(shards: list[Shard]) -> int:
+    return shards[-1].digest if shards else 0
+
+
+class Writer:
+    """For the process whose turn it is."""
+
+    def __init__(self, recipe: Recipe, folder: Folder, encoding: Encoding, turn: Turn) -> None:
+        self._recipe, self._folder, self._encoding, self._turn = recipe, folder, encoding, turn
+        self._manifest_stamp = folder.stamp_of(manifest.NAME)
+        self._unlisted: str | None = None
+
+    def complete(self, found: Manifest | None) -> Manifest:
+        """Keeps what it can of the snapshot that was `found`, which is this pipeline's."""
+        if found is not None:
+            try:
+                return self._go_on_with(found)
+            except _MismatchError:
+                log.warning(
+                    "The snapshot in %s is written anew, as its pipeline cannot go back to where "
+                    "it was, or makes other elements there.",
+                    self._folder.name,
+                )
+        return self._write_after([], None)
+
+    def _go_on_with(self, found: Manifest) -> Manifest:
+        shards: list[Shard] = []
+        for shard in found.shards:
+            shards.append(shard if self._folder.is_untouched(shard) else self._mend(shard, shards))
+        if found.sequel is not None:
+            log.info("The snapshot in %s goes on from %d records", self._folder.name, found.records)
+            return self._write_after(shards, found.sequel)
+        return self._publish(dataclasses.replace(found, shards=shards), sweeps=True)
+
+    @contextlib.contextmanager
+    def _elements_after(self, shards: list[Shard], state: str | None) -> Iterator[Any]:
+        with contextlib.closing(iter(elements.stored(self._recipe.ds))) as iterator:
+            if shards and not self._recipe.is_stream:
+                iterator.set_state({"next_index": sum(shard.records for shard in shards)})
+            elif shards:
+                if state is None:
+                    raise _MismatchError
+                try:
+                    iterator.set_state(json.loads(state))
+                except (LookupError, NotImplementedError, TypeError, ValueError) as error:
+                    raise _MismatchError from error
+            yield iterator
+
+    def _is_sound(self, shard: Shard, digest_before: int) -> bool:
+        if self._folder.size_of(shard.name) != shard.size:
+            return False
+        file = WholeFile(self._folder.file(shard.name), shard.records)
+        filler = _native.ShardFiller(None, digest_before)
+        try:
+            with contextlib.closing(iter(MapDataset.source(Snapshot([file], 0)))) as records:
+                _take(filler, records, shard.records)
+        except DataError:
+            return False
+        return bool(filler.digest == shard.digest)
+
+    def _mend(self, shard: Shard, earlier: list[Shard]) -> Shard:
+        digest, stamp = _digest_after(earlier), self._folder.stamp_of(shard.name)
+        if stamp is not None and self._is_sound(shard, digest):
+            return dataclasses.replace(shard, stamp=stamp)
+        log.warning(
+            "%s of the snapshot in %s is %s, and is written again.",
+            shard.name,
+            self._folder.name,
+            "missing" if stamp is None else "damaged",
+        )
+        path = self._folder.for_writing(shard.name)
+        with (
+            self._elements_after(earlier, shard.state) as iterator,
+            elements.filling(path, self._encoding, digest) as filler,
+        ):
+            _take(filler, iterator, shard.records)
+            if filler.digest != shard.digest:
+                raise _MismatchError
+        return self._listed(shard.name, filler, shard.state)
+
+    def _listed(self, name: str, filler: _native.ShardFiller, state: str | None) -> Shard:
+        size, stamp = self._folder.size_of(name) or 0, self._folder.stamp_of(name) or ""
+        return Shard(
+            name,
+            filler.records,
+            filler.holes,
+            filler.has_objects,
+            filler.digest,
+            size,
+            stamp,
+            state,
+        )
+
+    def _write_after(self, shards: list[Shard], sequel: Sequel | None) -> Manifest:
+        recipe, shards = self._recipe, list(shards)
+        # Taken before any reading, so that a source that changes meanwhile is found stale later.
+        manifest_of = functools.partial(dataclasses.replace, recipe.empty_manifest(), shards=shards)
+        log.info("Writing the snapshot in %s", self._folder.name)
+        state = sequel.state if sequel else None
+        with self._elements_after(shards, state) as iterator:
+            first = _next_of(iterator)
+            if sequel is not None and not self._is_in_place(first, sequel):
+                raise _MismatchError
+            sweeps = True
+            while True:
+                shard, goes_on = self._write_shard(iterator, first, state, shards)
+                shards.append(shard)
+                state = _state_of(iterator) if recipe.is_stream and goes_on else None
+                first = _next_of(iterator) if goes_on else None
+                if first is None:
+                    break
+                self._publish(manifest_of(sequel=Sequel(state, _digest_of(first))), sweeps)
+                sweeps = False
+        return self._publish(manifest_of(), sweeps=True)
+
+    def _is_in_place(self, first: bytes | None, sequel: Sequel) -> bool:
+        """An index is beyond doubt, but another state may leave something out."""
+        if first is None:
+            return False
+        return _digest_of(first) == sequel.first or _goes_by_index(self._recipe.ds)
+
+    def _write_shard(
+        self, iterator: Any, first: bytes | None, state: str | None, earlier: list[Shard]
+    ) -> tuple[Shard, bool]:
+        name = self._unlisted = self._folder.new_shard_name(len(earlier))
+        deadline = time.monotonic() + _SHARD_SECONDS[min(len(earlier), len(_SHARD_SECONDS) - 1)]
+        with elements.filling(
+            self._folder.file(name), self._encoding, _digest_after(earlier)
+        ) as filler:
+            if goes_on := first is not None:
+                filler.add(first)
+            while (
+                goes_on
+                and filler.bytes < SHARD_BYTES
+                and filler.records < SHARD_RECORDS
+                and time.monotonic() < deadline
+            ):
+                goes_on = filler.take_some(iterator._engine, SHARD_RECORDS - filler.records)
+        return self._listed(name, filler, state), goes_on
+
+    def _publish(self, contents: Manifest, sweeps: bool) -> Manifest:
+        # A process that has slept through its lease must not undo its successor's work.
+        if not self._turn.is_held() or self._folder.stamp_of(manifest.NAME) != self._manifest_stamp:
+            if self._unlisted is not None:
+                self._folder.remove(self._unlisted)
+            raise LostTurnError
+        self._folder.publish(contents)
+        self._manifest_stamp, self._unlisted = self._folder.stamp_of(manifest.NAME), None
+        if sweeps:
+            self._folder.sweep(contents)
+        return contents
