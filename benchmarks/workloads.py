@@ -8,6 +8,7 @@ import record_workloads
 import remote_workloads
 import service_workloads
 import shard_workloads
+import snapshot_workloads
 import token_workloads
 
 WORKLOADS = {
@@ -20,4 +21,5 @@ WORKLOADS = {
     **token_workloads.WORKLOADS,
     **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
+    **snapshot_workloads.WORKLOADS,
 }

@@ -27,6 +27,7 @@ from headrace._options import MultiprocessingOptions, ReadOptions
 from headrace._pipeline_file import load_pipeline
 from headrace._preview import preview
 from headrace._record import Record, RecordMetadata
+from headrace._snapshot import load_snapshot
 
 if TYPE_CHECKING:
     from headrace import experimental, multiprocessing, python, service
@@ -50,6 +51,7 @@ __all__ = [
     "lanes",
     "load",
     "load_pipeline",
+    "load_snapshot",
     "multiprocessing",
     "ops",
     "preview",

@@ -18,6 +18,7 @@ from headrace._options import MultiprocessingOptions, ReadOptions
 if TYPE_CHECKING:
     import numpy as np
 
+    from headrace._storage.urls import Path, StorageOptions
     from headrace.sharding import ShardOptions
     from headrace.sources import RandomAccessDataSource
 
@@ -158,6 +159,22 @@ class _Dataset:
         return distribute(
             self._in_order(), processes, address, shard_options, share, relaxed, timeout
         )
+
+    def snapshot(
+        self, path: Path, *, compression: str | None = None, storage_options: StorageOptions = None
+    ) -> MapDataset[Any]:
+        """Writes the first epoch once, and returns it as a dataset that reads those files.
+
+        A later call opens, finishes or repairs what is there, and refuses another pipeline's.
+
+        Args:
+            path: A folder of its own, at a path or a URL.
+            compression: None or `"zstd"`, for what this call writes.
+            storage_options: For fsspec, if `path` is a URL.
+        """
+        from headrace._snapshot.taking import snapshot
+
+        return snapshot(self, path, compression, storage_options)
 
     def _in_order(self) -> Any:
         return self

@@ -1,22 +1,31 @@
 """Seeds and random generators, derived as Grain derives them."""
 
-import collections
 from typing import Any
 
 import numpy as np
 
 
-def derive_seed(dataset: Any) -> int | None:
-    """Mixes each nearest `.seed()` upstream with its distance from `dataset`."""
-    entropy: list[int] = []
-    queue = collections.deque([(dataset, 0)])
-    while queue:
-        node, depth = queue.popleft()
+def seeds_upstream(dataset: Any) -> list[tuple[int, int]]:
+    """Each nearest `.seed()` with its distance from `dataset`, in Grain's breadth-first order.
+
+    Sorting gives that order, in which a stage that adds no depth has no place either.
+    """
+    found: list[tuple[int, int]] = []
+    pending = [(dataset, 0)]
+    while pending:
+        node, depth = pending.pop()
         if (seed := getattr(node, "_seed_rng_seed", None)) is not None:
-            entropy += (seed, depth)
+            found.append((seed, depth))
         elif not getattr(node, "_hides_seeds", False):
+            # A snapshot has these in place of parents.
+            found += [(each, depth + at) for each, at in getattr(node, "_seeds_upstream", ())]
             step = getattr(node, "_seed_depth", 1)
-            queue.extend((parent, depth + step) for parent in getattr(node, "_parents", ()))
+            pending += [(each, depth + step) for each in reversed(getattr(node, "_parents", ()))]
+    return sorted(found, key=lambda pair: pair[1])
+
+
+def derive_seed(dataset: Any) -> int | None:
+    entropy = [number for pair in seeds_upstream(dataset) for number in pair]
     return int(np.random.SeedSequence(entropy).generate_state(1)[0]) if entropy else None
 
 

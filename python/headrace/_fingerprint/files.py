@@ -75,6 +75,8 @@ def options_of(source: Any) -> dict[str, Any]:
 
 
 def _digest(source: Any, of_files: Callable[[list[File]], Any]) -> str:
+    if hasattr(source, "_content_digest"):  # A snapshot, whose shards may be cut anywhere.
+        return digest_of(source._content_digest)
     if found := _files_of(source):
         return digest_of([of_files(found[0]), found[1]])
     if isinstance(source, _IN_MEMORY):

@@ -117,6 +117,7 @@ RULES: dict[str, Rule] = {
     "SkipErrorsIterDataset": _stage("skip_errors"),
     "SkipErrorsMapDataset": _stage("skip_errors"),
     "SliceMapDataset": _stage("slice", indices="_indices", wrap_around="_wrap_around"),
+    "SnapshotMapDataset": _stage("snapshot"),
     "SourceMapDataset": _source,
     "SplitMapDataset": _stage("split", members="_members", seed="_seed"),
     "StepIterDataset": _step,
