@@ -1,10 +1,12 @@
 #include "bindings/errors.h"
 #include "bindings/flat_map.h"
+#include "bindings/gil_watch.h"
 #include "bindings/handles.h"
 #include "bindings/iterator_stream.h"
 #include "bindings/json.h"
 #include "bindings/objects.h"
 #include "bindings/step_stream.h"
+#include "headrace/base/trace.h"
 #include "headrace/engine/ahead_stream.h"
 #include "headrace/engine/iterator.h"
 #include "headrace/engine/map_stream.h"
@@ -19,7 +21,22 @@ namespace {
 using StreamHandle = Handle<StreamPtr>;
 using OutlineHandle = Handle<OutlinePtr>;
 
+// Shows in the trace for how long a call of next() holds up the consumer.
+class TracedWait {
+ public:
+  TracedWait() : begin_(trace::is_on() ? wall_time() : 0) {}
+  ~TracedWait() {
+    if (begin_ == 0) return;
+    if (const Nanoseconds end = wall_time(); end - begin_ > kMoment)
+      trace::span("consumer", "next", begin_, end);
+  }
+
+ private:
+  const Nanoseconds begin_;
+};
+
 nb::object next_element(Iterator& iterator) {
+  const TracedWait wait;
   const DropsDiscarded drops;
   std::optional<Element> element;
   try {
@@ -31,7 +48,10 @@ nb::object next_element(Iterator& iterator) {
   log_notices();
   if (!element) throw nb::stop_iteration();
   if (element->failure) raise_failure(*element->failure);
-  return element->column ? export_row(*element->column, element->row) : nb::none();
+  const ExportSample sample(iterator.delivered());
+  nb::object made = element->column ? export_row(*element->column, element->row) : nb::none();
+  if (sample.is_taken()) iterator.outline()->meter->export_time += sample.estimate();
+  return made;
 }
 
 void bind_outline(nb::module_& module) {
@@ -49,8 +69,13 @@ void bind_outline(nb::module_& module) {
                    [=](const OutlineHandle& self) { return meter(self).elements.load(); })
       .def_prop_ro("bytes", [=](const OutlineHandle& self) { return meter(self).bytes.load(); })
       .def_prop_ro("skips", [=](const OutlineHandle& self) { return meter(self).skips.load(); })
-      .def_prop_ro("cpu_nanoseconds",
-                   [=](const OutlineHandle& self) { return meter(self).cpu_time.load(); })
+      .def_prop_ro("nanoseconds",
+                   [=](const OutlineHandle& self) {
+                     const Meter& times = meter(self);
+                     return std::vector<Nanoseconds>{times.cpu_time,       times.wall_time,
+                                                     times.core_wait_time, times.lock_held_time,
+                                                     times.lock_wait_time, times.export_time};
+                   })
       .def_prop_ro(
           "tallies",
           [=](const OutlineHandle& self) {

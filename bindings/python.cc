@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include "bindings/gil_watch.h"
 #include "headrace/base/host.h"
 
 namespace headrace::python {
@@ -36,10 +37,13 @@ class PythonHost final : public Host {
   void* release() override { return std::exchange(released, true) ? nullptr : PyEval_SaveThread(); }
 
   void reacquire(void* token) override {
+    const Nanoseconds asked = is_metering() ? wall_time() : 0;
     ParkOnExit park;
     PyEval_RestoreThread(static_cast<PyThreadState*>(token));
     park.disarm();
     released = false;
+    if (asked != 0) count_gil_wait(asked, wall_time());
+    if (PyErr_Occurred() == nullptr) show_thread();
   }
 
   void poll() override {
@@ -111,6 +115,7 @@ void throw_pending() {
 }
 
 nb::object call(nb::handle function, std::initializer_list<PyObject*> arguments) {
+  show_thread();
   ParkOnExit park;
   PyObject* result =
       PyObject_Vectorcall(function.ptr(), arguments.begin(), arguments.size(), nullptr);

@@ -90,7 +90,7 @@ class PythonRun final : public ElementStage {
       check_stop();
       size_t step = 0;
       try {
-        nb::object element = export_row(*input, row);
+        nb::object element = steps_[0]->fetch([&] { return export_row(*input, row); });
         for (; step < callers.size() && element && !element.is_none(); ++step) {
           element = callers[step](std::move(element), positions[row]);
         }

@@ -1,5 +1,6 @@
 #include "bindings/step.h"
 
+#include "bindings/gil_watch.h"
 #include "bindings/objects.h"
 
 namespace headrace::python {
@@ -8,7 +9,16 @@ Step::Step(Kind kind, std::string name, nb::handle function, nb::handle seed)
     : kind_(kind),
       meter_(std::make_shared<Meter>(std::move(name), Venue::kUser)),
       function_(function),
-      seed_(share(seed)) {}
+      seed_(share(seed)) {
+  meter_->times_itself = true;
+}
+
+nb::object Step::fetch(FunctionRef<nb::object()> make_element) const {
+  const ExportSample sample(fetches_++);
+  nb::object element = make_element();
+  if (sample.is_taken()) meter_->add_help(sample.estimate());
+  return element;
+}
 
 Step::Caller::~Caller() {
   if (generator_) step_->idle_generators_.push_back(std::move(generator_));
@@ -21,9 +31,11 @@ nb::object Step::Caller::operator()(nb::object element, int64_t index) {
   const int weight = meter.slow.load(std::memory_order_relaxed) ? 1 : kSampling;
   nb::object result;
   size_t bytes = 0;
-  if (step_->calls_++ % weight == 0) {
-    const MeterTimer timer(meter, weight);
-    result = apply(std::move(element), index);
+  if (step_->calls_++ % weight == 0 && is_metering()) {
+    {
+      const MeterTimer timer(meter, weight);
+      result = apply(std::move(element), index);
+    }
     if (result) bytes = estimate_bytes(result) * weight;
   } else {
     result = apply(std::move(element), index);

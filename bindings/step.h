@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings/python.h"
+#include "headrace/base/function_ref.h"
 #include "headrace/plan/meter.h"
 
 namespace headrace::python {
@@ -20,6 +21,9 @@ class Step {
   Kind kind() const { return kind_; }
   bool takes_none() const { return kind_ == Kind::kFilter || kind_ == Kind::kMapAll; }
   const MeterPtr& meter() const { return meter_; }
+
+  // Turning an element into Python's objects counts as part of the step that needs it.
+  nb::object fetch(FunctionRef<nb::object()> make_element) const;
 
   // Calls the function for one thread, for as long as it lives.
   class Caller {
@@ -48,6 +52,7 @@ class Step {
   // The GIL guards these.
   mutable std::vector<Reference> idle_generators_;
   mutable uint64_t calls_ = 0;
+  mutable uint64_t fetches_ = 0;
 };
 
 using Steps = std::vector<std::shared_ptr<const Step>>;

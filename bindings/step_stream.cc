@@ -116,8 +116,8 @@ class StepStream final : public Stream {
     auto [resumed, i, counter] = std::exchange(interrupted_, {});
     failure = input_.failure_here();
     if (failure) return {};
-    nb::object element =
-        resumed ? nb::borrow(resumed.get()) : export_slot(input_.block(), input_.slot());
+    const auto exported = [this] { return export_slot(input_.block(), input_.slot()); };
+    nb::object element = resumed ? nb::borrow(resumed.get()) : steps_[0]->fetch(exported);
     for (; i < steps_.size() && element; ++i) {
       const Step& step = *steps_[i];
       const bool counts = counter_key(step) != nullptr;

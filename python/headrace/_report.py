@@ -2,8 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from headrace import _native
+from headrace import _native, _watching  # noqa: F401  A worker process may have to watch.
+
+# The fields of `StageStats`, in the order of an outline's `nanoseconds`.
+TIMES = (
+    "cpu_seconds",
+    "wall_seconds",
+    "_core_wait_seconds",
+    "_gil_seconds",
+    "_gil_wait_seconds",
+    "_export_seconds",
+)
 
 
 def _first_to_last(
@@ -33,6 +44,10 @@ def explain(outline: _native.Outline) -> str:
     return _table(rows, "<<<")
 
 
+def _private(default: Any) -> Any:
+    return dataclasses.field(default=default, repr=False, kw_only=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class StageStats:
     """What one stage has done, ahead of the consumer too.
@@ -45,6 +60,7 @@ class StageStats:
         skips: The elements that it dropped.
         counts: What only some stages count. A mixture has `"drawn"`, by source. A stage that packs
             or pads has `"tokens"`, `"padding"` and perhaps `"truncated"`, by field.
+        wall_seconds: Like `cpu_seconds`, but with the stage's own waiting, as for storage or a lock.
     """
 
     name: str
@@ -53,6 +69,13 @@ class StageStats:
     cpu_seconds: float
     skips: int
     counts: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict, hash=False)
+    wall_seconds: float = 0.0
+    _core_wait_seconds: float = _private(0.0)  # Ready, without a core. Only if watched closely.
+    _gil_seconds: float = _private(0.0)  # With the GIL. Only if watched closely.
+    _gil_wait_seconds: float = _private(0.0)  # Where the engine itself asked for the GIL.
+    _export_seconds: float = _private(0.0)  # The consumer's, in making Python's objects.
+    _depth: int = _private(0)  # The branchings between it and the consumer.
+    _runs_python: bool = _private(False)
 
     @property
     def shares(self) -> dict[str, float]:
@@ -98,14 +121,13 @@ class Stats:
     wait_seconds: float
 
     def __str__(self) -> str:
-        rows = [("stage", "elements", "bytes", "CPU time", "skips")]
-        rows += [
-            (s.name, f"{s.elements:,}", f"{s.bytes:,}", f"{s.cpu_seconds:.3f} s", f"{s.skips:,}")
-            for s in self.stages
-        ]
+        rows = [("stage", "elements", "bytes", "CPU time", "wall time", "skips")]
+        for s in self.stages:
+            times = (f"{s.cpu_seconds:.3f} s", f"{s.wall_seconds:.3f} s")
+            rows.append((s.name, f"{s.elements:,}", f"{s.bytes:,}", *times, f"{s.skips:,}"))
         remarks = [remark for stage in self.stages for remark in stage._remarks()]
         waited = f"The consumer waited {self.wait_seconds:.3f} s."
-        return "\n".join([_table(rows, "<>>>>"), *remarks, waited])
+        return "\n".join([_table(rows, "<>>>>>"), *remarks, waited])
 
 
 def grouped(tallies: Iterable[tuple[str, str, int]]) -> dict[str, dict[str, int]]:
@@ -118,14 +140,16 @@ def grouped(tallies: Iterable[tuple[str, str, int]]) -> dict[str, dict[str, int]
 def stats(outlines: Sequence[_native.Outline], waited_nanoseconds: int) -> Stats:
     stages = tuple(
         StageStats(
-            stage.name,
-            stage.elements,
-            stage.bytes,
-            stage.cpu_nanoseconds / 1e9,
-            stage.skips,
-            grouped(stage.tallies),
+            name=stage.name,
+            elements=stage.elements,
+            bytes=stage.bytes,
+            skips=stage.skips,
+            counts=grouped(stage.tallies),
+            _depth=depth,
+            _runs_python=stage.runs_python,
+            **{name: time / 1e9 for name, time in zip(TIMES, stage.nanoseconds, strict=True)},
         )
         for outline in outlines
-        for _, stage in _first_to_last(outline)
+        for depth, stage in _first_to_last(outline)
     )
     return Stats(stages, waited_nanoseconds / 1e9)

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "headrace/base/clock.h"
+#include "headrace/base/thread_times.h"
 
 namespace headrace {
 
@@ -31,10 +31,14 @@ struct Meter {
       : name(std::move(stage_name)), venue(stage_venue) {}
 
   void count(uint64_t made, uint64_t made_bytes, uint64_t skipped) {
+    if (!is_metering()) return;
     elements.fetch_add(made, std::memory_order_relaxed);
     bytes.fetch_add(made_bytes, std::memory_order_relaxed);
     if (skipped > 0) skips.fetch_add(skipped, std::memory_order_relaxed);
   }
+
+  // Counts work that other threads did for the stage, as both CPU and wall time.
+  void add_help(Nanoseconds time);
 
   // Adds to a tally, from any thread. It takes a lock, so add once for a block, not for an element.
   // A stage that packs or pads reports these for each field, with the field's name as the subject
@@ -54,8 +58,16 @@ struct Meter {
   std::atomic<uint64_t> elements{0};
   std::atomic<uint64_t> bytes{0};
   std::atomic<uint64_t> skips{0};
+  // The stage's own Times, over all threads, without those of the stages before it.
+  std::atomic<Nanoseconds> wall_time{0};
   std::atomic<Nanoseconds> cpu_time{0};
-  std::atomic<bool> slow{true};  // Whether its last run took more than a moment.
+  std::atomic<Nanoseconds> core_wait_time{0};
+  std::atomic<Nanoseconds> lock_wait_time{0};
+  std::atomic<Nanoseconds> lock_held_time{0};
+  std::atomic<Nanoseconds> export_time{0};  // Of the last stage: making the consumer's objects.
+  std::atomic<bool> slow{true};             // Whether its last run took more than a moment.
+  std::atomic<bool> is_followed{false};     // Whether an outline lists another stage after it.
+  bool times_itself = false;                // Whether it times its calls, but not its stream.
 
  private:
   std::vector<Tally> tallies_;
@@ -68,35 +80,34 @@ inline MeterPtr native_meter(std::string name) {
   return std::make_shared<Meter>(std::move(name), Venue::kNative);
 }
 
-// Adds the CPU time of its scope to a meter, `weight` times. For a stage that is not slow, the
-// cheaper wall clock stands in.
+// Adds the time of its scope to a meter, `weight` times, and a span to the trace. The time of
+// timers within it is left out, unless the user's code started them for stages that no outline
+// shows.
 class MeterTimer {
  public:
-  explicit MeterTimer(Meter& meter, int weight = 1)
-      : meter_(meter),
-        weight_(weight),
-        precise_(meter.slow.load(std::memory_order_relaxed)),
-        wall_start_(wall_time()),
-        cpu_start_(precise_ ? thread_cpu_time() : 0) {}
+  enum class Scope : uint8_t {
+    kWork,
+    kStream,   // A call of Stream::next().
+    kWaiting,  // The same, where that waits for other threads. It is nobody's time.
+  };
 
-  ~MeterTimer() {
-    constexpr Nanoseconds kMoment = 25 * kMicrosecond;
-    const Nanoseconds wall = wall_time() - wall_start_;
-    // A long pause in a quick stage is a wait, not work.
-    const Nanoseconds cpu = precise_ ? thread_cpu_time() - cpu_start_ : std::min(wall, 4 * kMoment);
-    meter_.cpu_time.fetch_add(cpu * weight_, std::memory_order_relaxed);
-    if ((wall > kMoment) != precise_) meter_.slow.store(!precise_, std::memory_order_relaxed);
-  }
+  explicit MeterTimer(Meter& meter, int weight = 1) : MeterTimer(meter, Scope::kWork, weight) {}
+  MeterTimer(Meter& meter, Scope scope, int weight = 1);
+  ~MeterTimer();
 
   MeterTimer(const MeterTimer&) = delete;
   MeterTimer& operator=(const MeterTimer&) = delete;
 
  private:
-  Meter& meter_;
+  bool leaves_out(const MeterTimer& inner) const;
+
+  Meter* meter_ = nullptr;  // Null if it does nothing.
+  MeterTimer* outer_ = nullptr;
+  const Scope scope_;
   const int weight_;
-  const bool precise_;
-  const Nanoseconds wall_start_;
-  const Nanoseconds cpu_start_;
+  Nanoseconds traced_from_ = 0;
+  Times start_;
+  Times inner_;
 };
 
 // The tree of a pipeline's meters, from its last stage back to its sources.

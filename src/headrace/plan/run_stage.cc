@@ -5,6 +5,7 @@
 
 #include "headrace/base/host.h"
 #include "headrace/data/gather.h"
+#include "headrace/plan/stream.h"
 
 namespace headrace {
 namespace {
@@ -38,14 +39,21 @@ Block run_metered(const Stage& stage, size_t count, Workspace& workspace, SlotMa
     const MeterTimer timer(meter);
     block = isolate_failures(stage, count, make);
   }
-  if (const Nanoseconds helped = workspace.helper_cpu_time() - helped_before)
-    meter.cpu_time += helped;
+  if (!is_metering()) return block;
+  meter.add_help(workspace.helper_cpu_time() - helped_before);
   meter.count(block.rows(), block.values ? payload_bytes(*block.values) : 0,
               block.gaps.size() - std::ranges::count_if(block.gaps, is_failure));
   return block;
 }
 
 }  // namespace
+
+Parcel run_stream(Stream& stream, size_t wanted) {
+  using Scope = MeterTimer::Scope;
+  const MeterTimer timer(*stream.outline()->meter,
+                         stream.runs_ahead() ? Scope::kWaiting : Scope::kStream);
+  return stream.next(wanted);
+}
 
 Block run_source(const Source& source, PositionSpan positions, Workspace& workspace) {
   return run_metered(source, positions.size(), workspace, [&](size_t begin, size_t count) {

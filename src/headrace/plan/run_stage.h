@@ -6,6 +6,12 @@
 // host's lock for long native work, and feeds the stage's meter.
 namespace headrace {
 
+class Stream;
+struct Parcel;
+
+// Calls next(). The time that no other stage claims is that of the stream's last.
+Parcel run_stream(Stream& stream, size_t wanted);
+
 Block run_source(const Source& source, PositionSpan positions, Workspace& workspace);
 
 // `positions` has one entry for each slot, or none if the stage is known not to use them.
