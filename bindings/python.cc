@@ -1,5 +1,6 @@
 #include "bindings/python.h"
 
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -54,7 +55,9 @@ class PythonHost final : public Host {
 
   void spawn(const std::string& name, std::function<void()> body) override {
     const auto pending = std::make_shared<std::function<void()>>(std::move(body));
-    const nb::object run = nb::cpp_function([pending] {
+    const nb::object run = nb::cpp_function([pending, name] {
+      constexpr size_t kLongestName = 15;
+      pthread_setname_np(pthread_self(), name.substr(0, kLongestName).c_str());  // For profilers.
       std::exchange(*pending, nullptr)();
       drop_discarded();
     });
