@@ -1,8 +1,6 @@
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
-
 #include "bindings/handles.h"
 #include "bindings/objects.h"
+#include "bindings/shards.h"
 #include "headrace/base/host.h"
 #include "headrace/formats/array_record_reader.h"
 #include "headrace/formats/array_record_writer.h"
@@ -15,40 +13,19 @@ namespace {
 using namespace nb::literals;
 using Records = Handle<std::shared_ptr<const RecordSet>>;
 using Writer = Handle<std::shared_ptr<RecordWriter>>;
-using Versions = std::vector<std::optional<uint64_t>>;
-using Count = std::optional<int64_t>;
-
-// The name as given, the absolute path, and Shard's skip, take and total.
-using ShardRow = std::tuple<nb::bytes, nb::bytes, int64_t, Count, Count>;
 
 Records open_records(RecordFormat format, const std::vector<ShardRow>& rows, bool skip_blank_lines,
-                     std::optional<std::vector<std::string>> columns, const Versions& versions) {
-  std::vector<Shard> shards;
-  shards.reserve(rows.size());
-  for (const auto& [name, absolute, skip, take, total] : rows) {
-    shards.push_back(
-        {{std::string(text_of(name)), std::string(text_of(absolute))}, skip, take, total});
-    if (!versions.empty()) shards.back().version = versions.at(shards.size() - 1);
-  }
-  return {std::make_shared<RecordSet>(format, std::move(shards),
-                                      TextOptions{skip_blank_lines, std::move(columns)})};
+                     std::optional<std::vector<std::string>> columns, std::string encoding,
+                     const Versions& versions) {
+  return {std::make_shared<RecordSet>(
+      format, shards_from(rows, versions),
+      TextOptions{skip_blank_lines, std::move(columns), std::move(encoding)})};
 }
 
 nb::object read_records(const Records& records, const Positions& positions) {
-  // Records are copied out a portion at a time, so that they are never all in memory twice.
-  constexpr size_t kPortion = 4096;
-  const StopScope shield(nullptr);
-  nb::object list = checked(PyList_New(0));
-  for (size_t begin = 0; begin < positions.size(); begin += kPortion) {
-    Workspace workspace;
-    const ColumnPtr column = records.pointer->read(
-        PositionSpan(positions).subspan(begin, std::min(kPortion, positions.size() - begin)),
-        workspace);
-    for (size_t row = 0; row < column->rows; ++row)
-      checked(PyList_Append(list.ptr(), export_row(*column, row).ptr()));
-    check_interrupt();
-  }
-  return list;
+  return list_of_rows(positions, [&](PositionSpan some, Workspace& workspace) {
+    return records.pointer->read(some, workspace);
+  });
 }
 
 void bind_writers(nb::module_& module) {
@@ -90,26 +67,15 @@ void bind_records(nb::module_& module) {
   nb::class_<Records>(module, "Records")
       .def("__len__", [](const Records& self) { return self.pointer->size(); })
       .def("read", read_records)
-      .def("counts",
-           [](const Records& self) {
-             std::vector<std::pair<Count, Count>> counts;
-             for (const Shard& shard : self.pointer->shards())
-               counts.emplace_back(shard.take, shard.total);
-             return counts;
-           })
-      .def("versions",
-           [](const Records& self) {
-             Versions versions;
-             for (const Shard& shard : self.pointer->shards()) versions.push_back(shard.version);
-             return versions;
-           })
+      .def("counts", [](const Records& self) { return counts_of(*self.pointer); })
+      .def("versions", [](const Records& self) { return versions_of(*self.pointer); })
       .def("writer_options", [](const Records& self) -> nb::object {
         const auto& options =
             dynamic_cast<const ArrayRecordFile&>(self.pointer->file(0)).writer_options();
         return options ? make_message(*options) : nb::none();
       });
   module.def("open_records", open_records, "format"_a, "shards"_a, "skip_blank_lines"_a = false,
-             "columns"_a = nb::none(), "versions"_a = Versions());
+             "columns"_a = nb::none(), "encoding"_a = "", "versions"_a = Versions());
   module.def("check_reader_options",
              [](const std::string& options) { check_reader_options(options); });
   bind_writers(module);
@@ -118,4 +84,44 @@ void bind_records(nb::module_& module) {
 const Area kRecordsArea(bind_records);
 
 }  // namespace
+
+std::vector<Shard> shards_from(const std::vector<ShardRow>& rows, const Versions& versions) {
+  std::vector<Shard> shards;
+  shards.reserve(rows.size());
+  for (const auto& [name, absolute, skip, take, total] : rows) {
+    shards.push_back({path_of(name, absolute), skip, take, total});
+    if (!versions.empty()) shards.back().version = versions.at(shards.size() - 1);
+  }
+  return shards;
+}
+
+std::vector<std::pair<RecordCount, RecordCount>> counts_of(const RecordSet& records) {
+  std::vector<std::pair<RecordCount, RecordCount>> counts;
+  for (const Shard& shard : records.shards()) counts.emplace_back(shard.take, shard.total);
+  return counts;
+}
+
+Versions versions_of(const RecordSet& records) {
+  Versions versions;
+  for (const Shard& shard : records.shards()) versions.push_back(shard.version);
+  return versions;
+}
+
+nb::object list_of_rows(PositionSpan positions,
+                        FunctionRef<ColumnPtr(PositionSpan, Workspace&)> read) {
+  // Records are copied out a portion at a time, so that they are never all in memory twice.
+  constexpr size_t kPortion = 4096;
+  const StopScope shield(nullptr);
+  nb::object list = checked(PyList_New(0));
+  for (size_t begin = 0; begin < positions.size(); begin += kPortion) {
+    Workspace workspace;
+    const ColumnPtr column =
+        read(positions.subspan(begin, std::min(kPortion, positions.size() - begin)), workspace);
+    for (size_t row = 0; row < column->rows; ++row)
+      checked(PyList_Append(list.ptr(), export_row(*column, row).ptr()));
+    check_interrupt();
+  }
+  return list;
+}
+
 }  // namespace headrace::python

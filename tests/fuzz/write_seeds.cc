@@ -93,6 +93,12 @@ void text_seeds(Sink add) {
   const std::string_view zstd = "\x28\xb5\x2f\xfd\x20\x03\x19\0\0a\nb"sv;
   for (const auto seed : {lines, std::string_view(gzip), zstd, "\xff\xfex\0\n\0=\xd8\0\xde"sv})
     add("lines", seed);
+  add("csv",
+      "\x20"
+      "a,1,0.5\r\n\"b\n\"\"c\",-20,1e-3\r\n\nd\xc3\xa9,NA,\n,,\n");
+  add("csv",
+      "\x27"
+      "true; \"1\"; 2,5\rfalse;9007199254740993\r");
   add("json_lines", R"({"a": "x\n\ud83d\ude00", "b": [1, 20, -3], "c": {"d": [null, "\ud800"]}})"
                     "\n"
                     R"({"b": [0.5, NaN, 1e999], "\u0061": true, "c": 18446744073709551616})");

@@ -29,12 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> Report:
-    """Files of one format make one dataset, and so does each folder."""
+    """Files of one format make one dataset, and so does each folder and each CSV table."""
     groups: dict[object, list[Input]] = collections.defaultdict(list)
     for each in detect(arguments.inputs, arguments.format):
         survey.refuse_split(each, arguments.split)
         is_folder = each.format in (Format.TFDS, Format.IMAGE_FOLDER)
-        groups[each if is_folder else each.format].append(each)
+        table = () if each.table is None else each.table.dtypes
+        groups[each if is_folder else (each.format, *table)].append(each)
     return {"datasets": [_dataset(group, arguments.split) for group in groups.values()]}
 
 
@@ -206,6 +207,8 @@ def _features(each: Input) -> dict[str, Report]:
     if each.format is Format.PARQUET:
         schema = _parquet_file(each.path).schema
         return {field.name: {"type": str(field.type), "shape": []} for field in schema}
+    if each.format is Format.CSV:
+        return {name: {"type": dtype, "shape": []} for name, dtype in each.table.dtypes.items()}
     elements = list(map(survey.as_example, survey.first_elements(each, _SAMPLED)))
     seen = collections.defaultdict(list)
     for element in elements:

@@ -1,7 +1,9 @@
 """Recognising files and folders by their content, and opening them as sources."""
 
+import collections
 import concurrent.futures
 import contextlib
+import copy
 import dataclasses
 import enum
 import errno
@@ -14,6 +16,7 @@ from typing import Any
 
 from headrace import _native, _storage, sources
 from headrace._errors import DataError, file_error
+from headrace.sources._csv import column_names_in
 from headrace.sources._image_folder import _EXTENSIONS as _IMAGE_ENDINGS
 from headrace.sources._paths import Paths, Shard, find_shards
 from headrace.sources._tfds import TfdsDataSource
@@ -24,6 +27,7 @@ class Format(enum.StrEnum):
     ARRAY_RECORD = "array_record"
     TFRECORD = "tfrecord"
     JSONL = "jsonl"
+    CSV = "csv"
     TEXT = "text"
     PARQUET = "parquet"
     TAR = "tar"
@@ -40,15 +44,18 @@ class Input:
     compression: str | None = None
     skip: int = 0
     take: int | None = None
+    # For CSV, the file's source, with the types that suit all the files of its table.
+    table: Any = dataclasses.field(default=None, compare=False, repr=False)
 
     def open(self, split: str | None = None) -> Any:
-        return open_source([self], split)
+        return open_source([self], split) if self.table is None else copy.copy(self.table)
 
 
 _FILE_SOURCES = {
     Format.ARRAY_RECORD: "ArrayRecordDataSource",
     Format.TFRECORD: "TFRecordDataSource",
     Format.JSONL: "JsonlDataSource",
+    Format.CSV: "CsvDataSource",
     Format.TEXT: "TextLineDataSource",
     Format.PARQUET: "ParquetDataSource",
     Format.TAR: "TarDataSource",
@@ -57,6 +64,7 @@ _NAME_HINTS = {
     Format.ARRAY_RECORD: r"array_?record",
     Format.TFRECORD: r"tfrec",
     Format.JSONL: r"\.(nd)?jsonl?\b",
+    Format.CSV: r"\.[ct]sv\b",
     Format.PARQUET: r"\.parquet\b",
     Format.TAR: r"\.(tar|tgz)\b",
 }
@@ -72,6 +80,7 @@ _TEXT_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32"} | dict.from
 _RIEGELI_START = bytes.fromhex("83af70d10d884a3f")
 _ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _JSON_OBJECT_START = re.compile(r'\s*\{\s*["}]')
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?\r?")
 _SAMPLE_BYTES = 16 << 10
 _READERS = 32
 
@@ -84,9 +93,22 @@ def detect(paths: Paths, format: Format | str | None = None) -> list[Input]:
         seen = list(pool.map(lambda each: _sniff_shard(each, forced), found))
     known = {each.format for each in seen if isinstance(each, Input)}
     usual = known.pop() if len(known) == 1 and known <= set(_FILE_SOURCES) else None
-    return [
-        each if isinstance(each, Input) else _as_input(each[0], usual, each[1]) for each in seen
-    ]
+    return _with_common_types(
+        [each if isinstance(each, Input) else _as_input(each[0], usual, each[1]) for each in seen]
+    )
+
+
+def _with_common_types(inputs: list[Input]) -> list[Input]:
+    """CSV files with the same columns are one table. Each alone might suggest other types."""
+    tables = collections.defaultdict(list)
+    for at, each in enumerate(inputs):
+        if each.format is Format.CSV:
+            tables[column_names_in(each.path)].append(at)
+    for members in tables.values():
+        table = open_source([inputs[at] for at in members])
+        for shard, at in enumerate(members):
+            inputs[at] = dataclasses.replace(inputs[at], table=table._of_shard(shard))
+    return inputs
 
 
 def expand(paths: Paths, format: Format | None = None) -> list[Input | Shard]:
@@ -247,7 +269,7 @@ def _other_format(path: str, start: bytes) -> Format:
         if hinted is not None:  # Its own reader can best say what is wrong with it.
             return hinted
         raise DataError(
-            f"{path}: not a file of ArrayRecord, TFRecord, JSON Lines, text, Parquet or tar, "
+            f"{path}: not a file of ArrayRecord, TFRecord, JSON Lines, CSV, text, Parquet or tar, "
             "or one that is damaged at its start",
             path,
         )
@@ -255,4 +277,17 @@ def _other_format(path: str, start: bytes) -> Format:
         return hinted  # Such as an error page that was saved in a shard's place.
     lines = [line for line in text.split("\n") if line.strip()]
     objects = sum(1 for line in lines if _JSON_OBJECT_START.match(line))
-    return Format.JSONL if objects and objects * 2 >= len(lines) else Format.TEXT
+    if objects and objects * 2 >= len(lines):
+        return Format.JSONL
+    whole_lines = lines[:-1] if len(start) >= _SAMPLE_BYTES else lines
+    return Format.CSV if hinted is Format.CSV or _is_table(whole_lines) else Format.TEXT
+
+
+def _is_table(lines: list[str]) -> bool:
+    """Under another name, a table has three rows and columns at least, and one of numbers."""
+    for delimiter in "\t;,|" if len(lines) >= 3 else "":
+        rows = [line.split(delimiter) for line in lines]
+        if len(rows[0]) >= 3 and all(len(row) == len(rows[0]) for row in rows):
+            columns = zip(*rows[1:], strict=True)
+            return any(all(map(_PLAIN_NUMBER.fullmatch, column)) for column in columns)
+    return False

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, SupportsIndex, TypeVar
 from headrace import _native
 from headrace._errors import RecordIndexError
 from headrace._storage.urls import StorageOptions
-from headrace.sources._paths import Paths, find_shards, name_and_location
+from headrace.sources._paths import Paths, Shard, find_shards, name_and_location
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -24,11 +24,12 @@ class RecordDataSource(Generic[T_co]):
         self._options = options
         shards = find_shards(paths, storage_options)
         self._paths = [shard.name for shard in shards]
+        self._open_shards(shards)
+
+    def _open_shards(self, shards: Sequence[Shard]) -> None:
         located = [name_and_location(shard.name) for shard in shards]
-        self._records = _native.open_records(
-            self._FORMAT,
-            [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)],
-            **options,
+        self._records = self._open(
+            [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)]
         )
         self._versions = self._records.versions()
         self._shards = [
@@ -75,9 +76,10 @@ class RecordDataSource(Generic[T_co]):
         self._open_on_demand()
 
     def _open_on_demand(self) -> None:
-        self._records = _native.open_records(
-            self._FORMAT, self._shards, versions=self._versions, **self._options
-        )
+        self._records = self._open(self._shards, self._versions)
+
+    def _open(self, shards: Sequence[tuple[Any, ...]], versions: Sequence[int | None] = ()) -> Any:
+        return _native.open_records(self._FORMAT, shards, versions=versions, **self._options)
 
     def _read(self, keys: Sequence[SupportsIndex]) -> list[T_co]:
         indices = list(map(operator.index, keys))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from headrace import _native, _storage
@@ -68,12 +69,9 @@ class TfdsDataSource(RecordDataSource[bytes]):
         name, split = self._folder.name, str(self._split)
         return f"TfdsDataSource(name={name!r}, split={split!r}, hash_of_paths={digest})"
 
-    def _open_on_demand(self) -> None:
-        self._records = self._open(self._shards, versions=self._versions)
-
-    def _open(self, shards: list[Any], **options: Any) -> Any:
+    def _open(self, shards: Sequence[tuple[Any, ...]], versions: Sequence[int | None] = ()) -> Any:
         format = _native.RecordFormat[self._file_format.upper()]
-        return _native.open_records(format, shards, **options)
+        return _native.open_records(format, shards, versions=versions)
 
 
 def _copied(features: dict[str, Any]) -> dict[str, Any]:

@@ -155,13 +155,21 @@ class IndexCache::Usage {
   std::atomic<uint64_t> added_{0};
 };
 
-IndexCache::IndexCache(const IndexedFormat& format)
-    : format_(&format),
-      folder_(cache_folder(format.folder)),
+IndexCache::IndexCache(IndexedFormat format)
+    : format_(std::make_shared<IndexedFormat>(std::move(format))),
+      folder_(cache_folder(format_->folder)),
       usage_(std::make_shared<Usage>(folder_)) {}
 
+IndexCache IndexCache::with(IndexedFormat format) const {
+  IndexCache other = *this;
+  other.format_ = std::make_shared<IndexedFormat>(std::move(format));
+  return other;
+}
+
 std::string IndexCache::entry_path(const File& file) const {
-  return concat(folder_, "/", content_hash(without_options(file.path())), kExtension);
+  const std::string& variant = format_->variant;
+  const uint64_t seed = variant.empty() ? 0 : content_hash(variant);
+  return concat(folder_, "/", content_hash(without_options(file.path()), seed), kExtension);
 }
 
 Indexed IndexCache::open(const FilePtr& file) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,10 +22,13 @@ struct IndexedFormat {
   const char* folder;  // Within the cache folder.
 
   // Whether the file must be decoded before it can seek. Throws if it is of another format.
-  bool (*needs_copy)(const File& file);
-  Index (*scan_in_place)(const File& file);
+  std::function<bool(const File&)> needs_copy;
+  std::function<Index(const File&)> scan_in_place;
   // Indexes what the file decodes to, which `sink` receives piece by piece.
-  Index (*scan_into_copy)(const File& file, const Limits& limits, ByteSink sink);
+  std::function<Index(const File&, const Limits&, ByteSink sink)> scan_into_copy;
+
+  // The options that the index depends on. A file has an entry for each.
+  std::string variant = {};
 };
 
 struct Indexed {
@@ -36,8 +40,11 @@ struct Indexed {
 // docs/formats.md gives the layout. Several processes may use one folder at once.
 class IndexCache {
  public:
-  // Reads the folder and the limits from the environment. `format` must outlive it.
-  explicit IndexCache(const IndexedFormat& format);
+  // Reads the folder and the limits from the environment.
+  explicit IndexCache(IndexedFormat format);
+
+  // For another variant of the same format.
+  IndexCache with(IndexedFormat format) const;
 
   // From the entry, if that is whole and of this very content; else builds the entry anew.
   Indexed open(const FilePtr& file) const;
@@ -53,7 +60,7 @@ class IndexCache {
   std::string entry_path(const File& file) const;
   Indexed decode(const File& file) const;
 
-  const IndexedFormat* format_;
+  std::shared_ptr<const IndexedFormat> format_;
   std::string folder_;
   Limits limits_;
   std::shared_ptr<Usage> usage_;

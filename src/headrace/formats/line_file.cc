@@ -10,11 +10,13 @@
 #include "headrace/formats/text_stream.h"
 #include "headrace/io/storage.h"
 
-// The notes of an index are a checksum for each line of a copy, then the runs of blank lines.
+// The notes of an index are a checksum for each line of a copy, then the runs of blank lines; and
+// for a table, then its long rows and their number.
 namespace headrace {
 namespace {
 
 using BlankRun = LineFile::BlankRun;
+using LongRow = LineFile::LongRow;
 using Checksum = uint32_t;
 
 constexpr uint64_t kLongestEnd = 2;
@@ -24,32 +26,48 @@ uint64_t without_end(uint64_t size) { return size - std::min(size, kLongestEnd);
 
 Checksum checksum_of(std::string_view line) { return static_cast<Checksum>(content_hash(line)); }
 
-bool is_blank(std::string_view text) {
-  return std::ranges::all_of(text, [](char at) { return at == ' ' || at == '\t' || at == '\r'; });
-}
-
 std::string on_line(int64_t line, std::string_view cause) {
   return concat("line ", line + 1, ": ", cause);
 }
 
+// How many of 0..count pass a test that holds up to some point, and never after it.
+template <class Number, class Test>
+Number count_while(Number count, const Test& holds) {
+  Number passed = 0;
+  while (passed < count) {
+    const Number middle = passed + (count - passed) / 2;
+    holds(middle) ? passed = middle + 1 : count = middle;
+  }
+  return passed;
+}
+
+struct LineOptions {
+  std::string encoding;
+  std::optional<CsvSyntax> csv;
+};
+
 struct Layout {
   uint64_t start = 0;  // After any byte order mark.
-  char line_end = '\r';
+  CsvSyntax syntax{'\0', std::nullopt, '\r'};
 };
 
 // Reads on until the first LF, which is nearly always in the first piece, or until the first line
 // has proved longer than `longest`.
-Layout find_layout(const File& file, const Limits& limits, uint64_t longest) {
+Layout find_layout(const File& file, const LineOptions& options, const Limits& limits,
+                   uint64_t longest) {
   Layout layout;
+  if (options.csv) layout.syntax = *options.csv;
+  char& line_end = layout.syntax.line_end;
   uint64_t size = 0;
   bool has_cr = false;
   try {
-    decode_text(file, limits, [&](std::string_view piece) {
+    decode_text(file, limits, options.encoding, [&](std::string_view piece) {
       if (size == 0 && piece.starts_with(kUtf8Mark)) layout.start = kUtf8Mark.size();
-      if (piece.find('\n') != std::string_view::npos) layout.line_end = '\n';
+      if (options.csv) return false;
+      if (piece.find('\n') != std::string_view::npos) line_end = '\n';
       has_cr = has_cr || piece.find('\r') != std::string_view::npos;
       size += piece.size();
-      return layout.line_end != '\n' && (has_cr || without_end(size - layout.start) <= longest);
+      return line_end != '\n' && (has_cr || without_end(size - layout.start) <= longest);
     });
   } catch (const DataError&) {
     // The scan meets it again, and knows the line.
@@ -57,50 +75,52 @@ Layout find_layout(const File& file, const Limits& limits, uint64_t longest) {
   return layout;
 }
 
-// The lines that end in one piece of text.
-struct PieceLines {
-  struct End {
-    uint32_t offset : 31;   // Just after the line.
-    uint32_t is_blank : 1;  // As far as it lies in this piece.
-  };
-
-  void scan(std::string_view piece, char line_end) {
-    ends.clear();
-    size_t begin = 0;
-    for (size_t end = 0; (end = piece.find(line_end, begin)) != std::string_view::npos;
-         begin = end + 1) {
-      ends.push_back({static_cast<uint32_t>(end + 1), is_blank({&piece[begin], end - begin})});
-    }
-    size = piece.size();
-    rest_is_blank = is_blank(piece.substr(begin));
-  }
-
-  std::vector<End> ends;
-  size_t size = 0;
-  bool rest_is_blank = true;
-};
-
 // Joins the pieces' lines, in order.
 class IndexBuilder {
  public:
-  explicit IndexBuilder(uint64_t start) : size_(start) { offsets_.push_back(start); }
+  IndexBuilder(uint64_t start, bool is_table) : size_(start), is_table_(is_table) {
+    offsets_.push_back(start);
+  }
+
+  Quoting quoting() const { return quoting_; }
+
+  // The line, as an editor counts them, on which the unfinished row begins.
+  int64_t open_line() const {
+    auto last = long_rows_.rbegin();
+    if (last != long_rows_.rend() && last->row == lines()) ++last;
+    return lines() + (last == long_rows_.rend() ? 0 : last->inner_so_far);
+  }
 
   int64_t lines() const { return static_cast<int64_t>(offsets_.size() - 1); }
   uint64_t bytes() const {
-    return lines() * sizeof(offsets_.low[0]) + blank_runs_.size() * sizeof(BlankRun);
+    return lines() * sizeof(offsets_.low[0]) + blank_runs_.size() * sizeof(BlankRun) +
+           long_rows_.size() * sizeof(LongRow);
   }
 
-  void add(const PieceLines& piece) {
-    for (const PieceLines::End end : piece.ends)
+  void add(const PieceRows& piece) {
+    for (const PieceRows::Inner inner : piece.inner) {
+      const int64_t row = lines() + inner.row;
+      if (long_rows_.empty() || long_rows_.back().row != row) long_rows_.push_back({row, 0});
+      long_rows_.back().inner_so_far = inner_ends_ += inner.count;
+    }
+    quoting_ = piece.after;
+    for (const PieceRows::End end : piece.ends)
       end_line(size_ + end.offset, std::exchange(open_line_is_blank_, true) && end.is_blank != 0);
     open_line_is_blank_ = open_line_is_blank_ && piece.rest_is_blank;
     size_ += piece.size;
   }
 
   Index finish(std::string checksums) {
+    if (quoting_ == Quoting::kCloses) {
+      fail_data(on_line(open_line(),
+                        "a quotation in this row is never closed: the file is cut short, or else "
+                        "its quotes are text and it needs quote=None"));
+    }
     if (size_ > offsets_[lines()]) end_line(size_, open_line_is_blank_);
     offsets_.low.shrink_to_fit();
     for (const BlankRun& run : blank_runs_) append_fixed(checksums, run);
+    for (const LongRow& row : long_rows_) append_fixed(checksums, row);
+    if (is_table_) append_fixed<uint64_t>(checksums, long_rows_.size());
     checksums.shrink_to_fit();
     return {std::move(offsets_), std::move(checksums)};
   }
@@ -117,6 +137,10 @@ class IndexBuilder {
   }
 
   uint64_t size_;
+  const bool is_table_;
+  Quoting quoting_ = Quoting::kOpens;
+  std::vector<LongRow> long_rows_;
+  int64_t inner_ends_ = 0;
   OffsetTable offsets_;
   std::vector<BlankRun> blank_runs_;
   int64_t blank_lines_ = 0;
@@ -124,12 +148,12 @@ class IndexBuilder {
 };
 
 // Idle threads join in, so that one large file is indexed as quickly as many small ones.
-Index scan_in_place(const File& file) {
+Index scan_in_place(const File& file, const LineOptions& options) {
   constexpr uint64_t kPiece = uint64_t{256} << 10;
   constexpr uint64_t kRound = 256 * kPiece;
-  const Layout layout = find_layout(file, Limits(), file.size());
-  IndexBuilder index(layout.start);
-  std::vector<PieceLines> pieces;
+  const Layout layout = find_layout(file, options, Limits(), file.size());
+  IndexBuilder index(layout.start, options.csv.has_value());
+  std::vector<SpeculativeRows> pieces;
   for (uint64_t first = layout.start; first < file.size(); first += kRound) {
     const uint64_t bytes = std::min(kRound, file.size() - first);
     pieces.resize((bytes + kPiece - 1) / kPiece);
@@ -140,21 +164,22 @@ Index scan_in_place(const File& file) {
         check_stop();
         const Extent extent{first + i * kPiece, std::min(kPiece, bytes - i * kPiece)};
         read_into(file, extent, buffer.data());
-        pieces[i].scan({buffer.data(), extent.size}, layout.line_end);
+        pieces[i].scan({buffer.data(), extent.size}, layout.syntax);
       }
     });
-    for (const PieceLines& piece : pieces) index.add(piece);
+    for (const SpeculativeRows& piece : pieces) index.add(piece.given(index.quoting()));
   }
   return index.finish({});
 }
 
 // Text has no checksums of its own, so damage to the copy would otherwise go unseen.
-Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
-  const Layout layout = find_layout(file, limits, limits.record.bytes());
+Index scan_into_copy(const File& file, const LineOptions& options, const Limits& limits,
+                     ByteSink sink) {
+  const Layout layout = find_layout(file, options, limits, limits.record.bytes());
   // A few bytes of a compressed file can stand for millions of lines.
   const Limit index_limit("HEADRACE_MAX_INDEX_BYTES", uint64_t{1} << 30);
-  IndexBuilder index(layout.start);
-  PieceLines lines;
+  IndexBuilder index(layout.start, options.csv.has_value());
+  PieceRows lines;
   std::string checksums;
   std::string open_line;
   uint64_t to_skip = layout.start;
@@ -165,9 +190,9 @@ Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
   const auto take = [&](std::string_view piece) {
     sink(piece);
     piece.remove_prefix(std::exchange(to_skip, 0));
-    lines.scan(piece, layout.line_end);
+    lines.scan(piece, layout.syntax, index.quoting());
     size_t begin = 0;
-    for (const PieceLines::End end : lines.ends) {
+    for (const PieceRows::End end : lines.ends) {
       const std::string_view line = piece.substr(begin, end.offset - begin);
       if (!open_line.empty()) hold(line);
       append_fixed(checksums, checksum_of(open_line.empty() ? line : open_line));
@@ -180,25 +205,56 @@ Index scan_into_copy(const File& file, const Limits& limits, ByteSink sink) {
     return true;
   };
   try {
-    decode_text(file, limits, take);
+    decode_text(file, limits, options.encoding, take);
   } catch (const DataError& error) {
     if (!error.path().empty()) throw;
-    fail_data(on_line(index.lines(), error.cause()));
+    fail_data(on_line(index.open_line(), error.cause()));
   }
   if (!open_line.empty()) append_fixed(checksums, checksum_of(open_line));
   return index.finish(std::move(checksums));
 }
 
-constexpr IndexedFormat kLines{"lines", is_encoded_text, scan_in_place, scan_into_copy};
+IndexedFormat line_format(const LineOptions& options) {
+  std::string variant = options.encoding;
+  if (const auto& csv = options.csv)
+    variant += {'/', csv->delimiter, csv->quote.value_or('\0'), csv->line_end,
+                csv->skips_spaces ? ' ' : '.'};
+  return {
+      options.csv ? "csv" : "lines",
+      [options](const File& file) { return !options.encoding.empty() || is_encoded_text(file); },
+      [options](const File& file) { return scan_in_place(file, options); },
+      [options](const File& file, const Limits& limits, ByteSink sink) {
+        return scan_into_copy(file, options, limits, sink);
+      },
+      variant};
+}
 
 }  // namespace
 
-IndexCache line_cache() { return IndexCache(kLines); }
+LineCache::LineCache(std::string text_encoding, bool holds_tables)
+    : encoding(std::move(text_encoding)),
+      is_for_tables(holds_tables),
+      entries(line_format({encoding, holds_tables ? std::optional(CsvSyntax()) : std::nullopt})) {}
 
-LineFile::LineFile(FilePtr file, bool skip_blank_lines, IndexCache cache)
-    : lines_(std::move(file), std::move(cache)) {
+LineCache LineCache::with(const CsvSyntax& syntax) const {
+  LineCache other = *this;
+  other.entries = entries.with(line_format({encoding, syntax}));
+  return other;
+}
+
+LineFile::LineFile(FilePtr file, bool skip_blank_lines, const LineCache& cache)
+    : lines_(std::move(file), cache.entries) {
+  std::string_view all_notes = lines_.notes();
+  if (cache.is_for_tables) {
+    const auto take_last = [&](uint64_t size) {
+      if (size > all_notes.size()) fail_data("the index ends too early");
+      all_notes.remove_suffix(size);
+      return std::string_view(all_notes.end(), size);
+    };
+    long_rows_ = take_last(load<uint64_t>(take_last(sizeof(uint64_t)).data()) * sizeof(LongRow));
+  }
   if (skip_blank_lines) {
-    ByteReader notes(lines_.notes(), "the index");
+    ByteReader notes(all_notes, "the index");
     notes.take(lines_.has_copy() ? lines_.count() * sizeof(Checksum) : 0);
     skipped_.reserve(notes.rest().size() / sizeof(BlankRun));
     while (!notes.done()) skipped_.push_back(notes.fixed<BlankRun>());
@@ -209,6 +265,28 @@ LineFile::LineFile(FilePtr file, bool skip_blank_lines, IndexCache cache)
 int64_t LineFile::line_of(int64_t record) const {
   const auto after = std::ranges::upper_bound(skipped_, record, {}, &BlankRun::filled_before);
   return after == skipped_.begin() ? record : record + (after - 1)->blank_so_far;
+}
+
+int64_t LineFile::editors_line(int64_t row) const {
+  const auto at = [this](size_t i) { return load<LongRow>(&long_rows_[i * sizeof(LongRow)]); };
+  const size_t before =
+      count_while(long_rows_.size() / sizeof(LongRow), [&](size_t i) { return at(i).row < row; });
+  return before == 0 ? row : row + at(before - 1).inner_so_far;
+}
+
+int64_t LineFile::first_from_line(int64_t line) const {
+  const int64_t first =
+      count_while(count(), [&](int64_t record) { return editors_line(line_of(record)) < line; });
+  if (first > 0) {
+    const int64_t row = line_of(first - 1);
+    if (editors_line(row + 1) > line) {
+      throw DataError(
+          on_line(editors_line(row),
+                  "a quotation begins here, above the table's rows, and runs on into them"),
+          lines_.name());
+    }
+  }
+  return first;
 }
 
 std::vector<int64_t> LineFile::lines_of(RecordNumbers numbers) const {
@@ -241,7 +319,7 @@ void LineFile::read(RecordNumbers numbers, std::span<std::string_view> records,
 void LineFile::will_read(RecordNumbers numbers) const { lines_.will_read(lines_of(numbers)); }
 
 DataError LineFile::error_in(int64_t record, std::string_view cause) const {
-  return DataError(on_line(line_of(record), cause), lines_.name(), record);
+  return DataError(on_line(editors_line(line_of(record)), cause), lines_.name(), record);
 }
 
 void check_utf8(std::string_view line) {
@@ -253,7 +331,7 @@ void check_utf8(std::string_view line) {
   }
   constexpr size_t kShown = 24;
   fail_data("the text is not UTF-8 from byte ", at + 1, " on, ", quote(line.substr(at, kShown)),
-            "; if the file is in another encoding, save it as UTF-8");
+            "; pass the file's `encoding`, such as \"cp1252\" for Windows, or save it as UTF-8");
 }
 
 }  // namespace headrace

@@ -131,7 +131,7 @@ Index scan_compressed_tar(const File& file, const Limits& limits, ByteSink sink)
   return finder.finish(std::move(checksums));
 }
 
-constexpr IndexedFormat kTar{"tar", is_compressed_tar, scan_plain_tar, scan_compressed_tar};
+const IndexedFormat kTar{"tar", is_compressed_tar, scan_plain_tar, scan_compressed_tar};
 
 std::vector<int64_t> stretches_of(RecordNumbers numbers) {
   std::vector<int64_t> stretches(numbers.size());

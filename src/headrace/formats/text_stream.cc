@@ -73,14 +73,16 @@ const char* other_format(std::string_view start) {
   return starts_like_gzip(start) || starts_like_zstd(start) ? "a file compressed twice" : nullptr;
 }
 
-void refuse_other_formats(const File& file, std::string_view start) {
+void refuse_other_formats(const File& file, std::string_view start, bool knows_encoding = false) {
   if (const char* format = other_format(start)) {
     throw DataError(concat("not text, plain or in gzip or zstd; it looks like ", format),
                     file.name());
   }
-  if (marked_encoding(start) == nullptr && is_unmarked_utf16(start)) {
-    throw DataError("the text looks like UTF-16, but has no byte order mark; save it as UTF-8",
-                    file.name());
+  if (!knows_encoding && marked_encoding(start) == nullptr && is_unmarked_utf16(start)) {
+    throw DataError(
+        "the text looks like UTF-16, but has no byte order mark; pass encoding=\"utf-16-le\" or "
+        "\"utf-16-be\", or save it as UTF-8",
+        file.name());
   }
 }
 
@@ -167,7 +169,7 @@ class Transcoder {
   explicit Transcoder(const char* encoding)
       : encoding_(encoding), handle_(iconv_open("UTF-8", encoding)) {
     if (reinterpret_cast<intptr_t>(handle_) == -1)
-      fail(ErrorKind::kRuntime, "this system's iconv cannot read ", encoding);
+      fail(ErrorKind::kValue, "this system's iconv cannot read ", encoding);
   }
   ~Transcoder() { iconv_close(handle_); }
   Transcoder(const Transcoder&) = delete;
@@ -189,7 +191,7 @@ class Transcoder {
  private:
   const char* encoding_;
   iconv_t handle_;
-  const Buffer output_{2 * kTextPiece};
+  const Buffer output_{4 * kTextPiece};
   bool is_stuck_ = false;
 };
 
@@ -214,15 +216,19 @@ bool is_encoded_text(const File& file) {
   return marked_encoding(start) != nullptr;
 }
 
-void decode_text(const File& file, const Limits& limits, FunctionRef<bool(std::string_view)> sink) {
+void decode_text(const File& file, const Limits& limits, const std::string& unmarked_encoding,
+                 FunctionRef<bool(std::string_view)> sink) {
   ContentReader content(file, limits);
   const Buffer buffer(kTextPiece);
   size_t size = 0;
   while (const size_t added = content.read(buffer.data() + size, kTellingBytes - size)) {
     if ((size += added) == kTellingBytes) break;
   }
-  refuse_other_formats(file, {buffer.data(), size});
-  const char* encoding = marked_encoding({buffer.data(), size});
+  const std::string_view start(buffer.data(), size);
+  refuse_other_formats(file, start, !unmarked_encoding.empty());
+  const char* encoding = marked_encoding(start);
+  if (encoding == nullptr && !unmarked_encoding.empty() && !start.starts_with(kUtf8Mark))
+    encoding = unmarked_encoding.c_str();
   if (encoding == nullptr) {
     while (size > 0 && sink({buffer.data(), size})) size = content.read(buffer.data(), kTextPiece);
     return;

@@ -18,7 +18,8 @@ bool is_encoded_text(const File& file);
 
 // Hands `sink` the file's text in pieces of any size, until that returns false: after gzip or zstd,
 // and turned to UTF-8 from the encoding that a byte order mark names. The mark itself comes too.
-// Text that claims no other encoding is not checked.
-void decode_text(const File& file, const Limits& limits, FunctionRef<bool(std::string_view)> sink);
+// Without a mark it is in `encoding`, as iconv names it; if that is empty, it is not checked.
+void decode_text(const File& file, const Limits& limits, const std::string& encoding,
+                 FunctionRef<bool(std::string_view)> sink);
 
 }  // namespace headrace

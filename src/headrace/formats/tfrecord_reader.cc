@@ -8,13 +8,13 @@
 namespace headrace {
 namespace {
 
-constexpr IndexedFormat kTfRecord{"tfrecord", tfrecord::is_compressed,
-                                  [](const File& file) {
-                                    return Index{tfrecord::scan_plain(file), {}};
-                                  },
-                                  [](const File& file, const Limits& limits, ByteSink sink) {
-                                    return Index{tfrecord::scan_compressed(file, limits, sink), {}};
-                                  }};
+const IndexedFormat kTfRecord{"tfrecord", tfrecord::is_compressed,
+                              [](const File& file) {
+                                return Index{tfrecord::scan_plain(file), {}};
+                              },
+                              [](const File& file, const Limits& limits, ByteSink sink) {
+                                return Index{tfrecord::scan_compressed(file, limits, sink), {}};
+                              }};
 
 class TfRecordFile final : public RecordFile {
  public:

@@ -19,7 +19,7 @@
 namespace headrace {
 namespace {
 
-bool holds_lines(RecordFormat format) {
+bool holds_lines(std::optional<RecordFormat> format) {
   return format == RecordFormat::kTextLines || format == RecordFormat::kJsonLines;
 }
 
@@ -34,22 +34,24 @@ void check_lines(std::span<const std::string_view> lines) {
   }
 }
 
-std::function<RecordFilePtr(FilePtr)> opener(RecordFormat format, bool skip_blank_lines) {
+RecordSet::Opener opener(RecordFormat format, const TextOptions& text) {
   if (holds_lines(format)) {
-    return [skip_blank_lines, cache = line_cache()](FilePtr file) {
+    const bool skip_blank_lines = text.skip_blank_lines || format == RecordFormat::kJsonLines;
+    return [skip_blank_lines, cache = LineCache(text.encoding)](size_t, FilePtr file) {
       return std::make_shared<LineFile>(std::move(file), skip_blank_lines, cache);
     };
   }
   if (format == RecordFormat::kTar) {
-    return [cache = tar_cache()](FilePtr file) {
+    return [cache = tar_cache()](size_t, FilePtr file) {
       return std::make_shared<TarFile>(std::move(file), cache);
     };
   }
   if (format == RecordFormat::kTfRecord) {
-    return
-        [cache = tfrecord_cache()](FilePtr file) { return open_tfrecord(std::move(file), cache); };
+    return [cache = tfrecord_cache()](size_t, FilePtr file) {
+      return open_tfrecord(std::move(file), cache);
+    };
   }
-  return [limits = Limits()](FilePtr file) {
+  return [limits = Limits()](size_t, FilePtr file) {
     return std::make_shared<ArrayRecordFile>(std::move(file), limits);
   };
 }
@@ -113,12 +115,16 @@ struct RecordSet::ReadPlan {
 };
 
 RecordSet::RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions text)
-    : format_(format),
-      open_(opener(format, text.skip_blank_lines || format == RecordFormat::kJsonLines)),
+    : RecordSet(opener(format, text), std::move(shards)) {
+  format_ = format;
+  if (format == RecordFormat::kJsonLines) json_.emplace(std::move(text.columns));
+}
+
+RecordSet::RecordSet(Opener open, std::vector<Shard> shards)
+    : open_(std::move(open)),
       shards_(std::move(shards)),
       files_(shards_.size()),
       opened_(shards_.size()) {
-  if (format == RecordFormat::kJsonLines) json_.emplace(std::move(text.columns));
   std::vector<size_t> unknown;
   for (size_t i = 0; i < shards_.size(); ++i) {
     const bool remote = headrace::is_remote(shards_[i].path);
@@ -154,7 +160,7 @@ const RecordFile& RecordSet::adopt(size_t shard, FilePtr stored) const {
   const Shard& wanted = shards_[shard];
   if (wanted.version && wanted.version != stored->stamp().sample_hash)
     throw SystemError(ESTALE, wanted.path.name);
-  const RecordFilePtr file = open_(std::move(stored));
+  const RecordFilePtr file = open_(shard, std::move(stored));
   if (wanted.total && wanted.total != file->count()) {
     throw DataError(
         concat("the file holds ", file->count(), " records, where it held ", *wanted.total),
@@ -227,7 +233,7 @@ ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
     const Position position = positions[error.record().value_or(0)];
     if (const Origin place = origin(position); format_ == RecordFormat::kTar)
       throw DataError(error.cause(), place.source, place.record);
-    const RecordFile& source = file(shard_of(split_epoch(position, size()).offset));
+    const RecordFile& source = file(shard_at(position));
     throw dynamic_cast<const LineFile&>(source).error_in(origin(position).record, error.cause());
   }
 }

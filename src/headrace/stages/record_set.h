@@ -18,6 +18,7 @@ enum class RecordFormat { kArrayRecord, kTfRecord, kTextLines, kJsonLines, kTar 
 struct TextOptions {
   bool skip_blank_lines = false;  // JSON Lines always does.
   JsonLineParser::Keys columns = std::nullopt;
+  std::string encoding = {};  // As in decode_text().
 };
 
 // Some or all of a file's records.
@@ -38,6 +39,10 @@ class RecordSet {
   // Opens, in parallel, the shards whose size it has to find out.
   RecordSet(RecordFormat format, std::vector<Shard> shards, TextOptions text = {});
 
+  // For records that are bytes, in files that `open` knows how to read.
+  using Opener = std::function<RecordFilePtr(size_t shard, FilePtr)>;
+  RecordSet(Opener open, std::vector<Shard> shards);
+
   int64_t size() const { return firsts_.back(); }
 
   // With `take` filled in, and `total` and `version` where they are known.
@@ -53,6 +58,9 @@ class RecordSet {
 
   Origin origin(Position position) const;
 
+  size_t shard_at(Position position) const {
+    return shard_of(split_epoch(position, size()).offset);
+  }
   const RecordFile& file(size_t shard) const;
 
  private:
@@ -65,9 +73,9 @@ class RecordSet {
   ReadPlan plan_reads(PositionSpan positions) const;
   ColumnPtr read_stored(PositionSpan positions, Workspace& workspace) const;
 
-  RecordFormat format_;
+  std::optional<RecordFormat> format_;
   std::optional<JsonLineParser> json_;
-  std::function<RecordFilePtr(FilePtr)> open_;
+  Opener open_;
   std::vector<Shard> shards_;
   bool is_remote_ = false;
   std::vector<int64_t> firsts_;

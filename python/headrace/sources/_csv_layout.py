@@ -1,0 +1,136 @@
+"""From the heads of a table's files to its columns, and their places in each file."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+from headrace._errors import DataError
+from headrace.sources._csv_head import Head, fault
+
+_DECIMAL = re.compile(r"\s*[-+]?([0-9]*)([.,])([0-9]+)([eE][-+]?[0-9]+)?\s*")
+
+
+@dataclasses.dataclass(frozen=True)
+class FileColumns:
+    """What is kept of a file's head."""
+
+    path: str
+    delimiter: str
+    line_end: str
+    first_line: int
+    places: dict[str, int]  # Empty for a file with no rows at all.
+    width: int
+    fewest_cells: int
+    decimal_marks: frozenset[str]  # Those that can be nothing else.
+    doubtful_number: tuple[int, str] | None  # The line and text of one such as 1,234.
+
+
+def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumns:
+    rows = [row.cells for row in head.rows if row.filled]
+    labels = [cell.strip() for cell in head.header.cells] if head.header else []
+    widths = {len(cells) for cells in rows}
+    if names is not None:
+        if rows and not head.header and [cell.strip() for cell in rows[0]] == list(names):
+            cause = "this row is a header, but `names` means that there is none; pass header=True"
+            raise fault(path, head.rows[0].line, cause)
+        labels = list(names)
+    elif not labels:
+        labels = [""] * len(rows[0]) if rows else []
+    # Some programs end each row but the header with a delimiter.
+    is_closed = len(widths) == 1 and not any(
+        "".join(cells[len(labels) :]).strip() for cells in rows
+    )
+    width = max(len(labels), *widths) if is_closed else len(labels)
+
+    def is_used(place: int) -> bool:
+        if labels[place] or (names is None and head.header is None):
+            return True
+        return any(cells[place].strip() for cells in rows if place < len(cells))
+
+    used = [place for place in range(len(labels)) if is_used(place)]
+    distinct = _distinct([labels[place] or f"column_{place + 1}" for place in used])
+    marks, doubtful = _decimal_marks(head)
+    return FileColumns(
+        path,
+        head.delimiter,
+        head.line_end,
+        head.first_line,
+        dict(zip(distinct, used, strict=True)),
+        max(width, 1),
+        used[-1] + 1 if used else 1,
+        marks,
+        doubtful,
+    )
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    """A name that comes again gets a number."""
+    taken, numbers, names = set(labels), dict[str, int](), []
+    for label in labels:
+        name = label
+        while label in numbers and name in taken:
+            numbers[label] += 1
+            name = f"{label}_{numbers[label]}"
+        numbers.setdefault(label, 1)
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _decimal_marks(head: Head) -> tuple[frozenset[str], tuple[int, str] | None]:
+    """Spreadsheets write semicolons where the comma is the decimal mark."""
+    marks, doubtful = set(), None
+    for row in head.rows if head.delimiter[0] == ";" else ():
+        for number in filter(None, map(_DECIMAL.fullmatch, row.cells)):
+            whole, mark, fraction, exponent = number.groups()
+            if len(fraction) == 3 and 1 <= len(whole) <= 3 and whole[0] != "0" and not exponent:
+                doubtful = doubtful or (row.line, number[0].strip())
+            else:
+                marks.add(mark)
+    return frozenset(marks), doubtful
+
+
+def decimal_mark_after_semicolons(files: Sequence[FileColumns]) -> str:
+    marks = {mark for file in files for mark in file.decimal_marks}
+    for file in () if marks else files:
+        if file.doubtful_number is not None:
+            line, number = file.doubtful_number
+            cause = f"{number!r} may have decimals or thousands; pass decimal=',' or decimal='.'"
+            raise fault(file.path, line, cause)
+    return "," if marks == {","} else "."
+
+
+def common_names(files: Sequence[FileColumns], wanted: Sequence[str] | None) -> list[str]:
+    """The columns to read. Files may order them differently, but none may lack one."""
+    tables = [file for file in files if file.places]
+    if not tables:
+        return list(wanted or ())
+    model = min(tables, key=lambda file: file.path)  # The same for any order of the files.
+    names = list(model.places if wanted is None else wanted)
+    check_known("columns", names, model)
+    for file in tables:
+        lacking = [name for name in names if name not in file.places]
+        extra = [name for name in file.places if name not in model.places and wanted is None]
+        if lacking or extra:
+            found = [f"lacks {_listed(lacking)}"] * bool(lacking)
+            found += [f"has {_listed(extra)}"] * bool(extra)
+            raise DataError(
+                f"{file.path}: its columns differ from those of {model.path}: it "
+                f"{', and '.join(found)}; pass the `columns` that all the files have",
+                file.path,
+            )
+    return names
+
+
+def check_known(argument: str, names: Iterable[str], file: FileColumns) -> None:
+    for name in names:
+        if name not in file.places:
+            near = difflib.get_close_matches(name, file.places, 1)
+            hint = f"did you mean {near[0]!r}?" if near else f"it has {_listed(list(file.places))}"
+            raise ValueError(f"`{argument}` names {name!r}, which {file.path} lacks; {hint}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(map(repr, names[:8]))
+    return shown if len(names) <= 8 else f"{shown} and {len(names) - 8} more"
