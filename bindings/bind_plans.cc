@@ -11,6 +11,7 @@
 #include "headrace/engine/evaluate.h"
 #include "headrace/order/permutation.h"
 #include "headrace/plan/drops.h"
+#include "headrace/plan/narrowing.h"
 #include "headrace/stages/batch.h"
 #include "headrace/stages/reorder.h"
 #include "headrace/stages/select.h"
@@ -89,7 +90,7 @@ void bind_plans(nb::module_& module) {
       .def("get", element_at, "index"_a.none(), "resources"_a)
       .def("then",
            [](const Plan& plan, const Handle<ElementStagePtr>& stage) {
-             return Plan{element_node(stage.pointer, plan.pointer)};
+             return Plan{with_narrow_sources(element_node(stage.pointer, plan.pointer))};
            })
       .def("shuffle", [](const Plan& plan, Position length,
                          uint32_t seed) { return after(plan, make_shuffle(length, seed)); })

@@ -14,7 +14,8 @@ _TFRECORD_ENDINGS = {"": "", "gzip": ".gz", "zlib": ".zlib"}
 
 # An extension may stand before a shard's numbers, as in `train.jsonl-00000-of-00008`.
 _EXTENSION = re.compile(
-    r"\.(?:jsonl?|ndjson|txt|text|parquet|pq|tar|tfrec|tfr|record)(?=(?:-\d+-of-\d+)?$)", re.I
+    r"\.(?:jsonl?|ndjson|[ct]sv|txt|text|parquet|pq|tar|tfrec|tfr|record)(?=(?:-\d+-of-\d+)?$)",
+    re.I,
 )
 _COMPRESSED = re.compile(r"\.(?:gz|gzip|zlib|zz|zst|zstd)(?=(?:-\d+-of-\d+)?$)", re.I)
 _FORMAT_NAME = re.compile("tfrecord|array_?record")

@@ -1,6 +1,7 @@
 """Sources for `MapDataset.source`."""
 
 from headrace._in_memory_sources import RangeDataSource, SharedMemoryDataSource
+from headrace.sources._csv import CsvDataSource
 from headrace.sources._image_folder import ImageFolderDataSource
 from headrace.sources._parquet import ParquetDataSource
 from headrace.sources._protocol import RandomAccessDataSource
@@ -11,6 +12,7 @@ from headrace.sources._tfds import TfdsDataSource
 
 __all__ = [
     "ArrayRecordDataSource",
+    "CsvDataSource",
     "ImageFolderDataSource",
     "JsonlDataSource",
     "ParquetDataSource",

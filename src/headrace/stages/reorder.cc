@@ -3,11 +3,12 @@
 #include <utility>
 
 #include "headrace/order/permutation.h"
+#include "headrace/plan/narrowing.h"
 
 namespace headrace {
 namespace {
 
-class Reorder : public IndexStage {
+class Reorder : public IndexStage, public PassesElements {
  public:
   Routes route(PositionSpan positions) const final {
     Routes routes;

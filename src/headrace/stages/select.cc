@@ -5,10 +5,12 @@
 #include <unordered_map>
 #include <utility>
 
+#include "headrace/plan/narrowing.h"
+
 namespace headrace {
 namespace {
 
-class Select : public IndexStage {
+class Select : public IndexStage, public PassesElements {
  public:
   Select(std::string name, Venue venue, size_t parents, Selector selector)
       : IndexStage(std::move(name), venue), parents_(parents), selector_(std::move(selector)) {}

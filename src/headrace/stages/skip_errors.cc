@@ -3,12 +3,14 @@
 #include "headrace/base/host.h"
 #include "headrace/plan/drops.h"
 
+#include "headrace/plan/narrowing.h"
+
 namespace headrace {
 namespace {
 
 constexpr const char* kSkipErrorsName = "skip_errors";
 
-class SkipErrors final : public IndexStage {
+class SkipErrors final : public IndexStage, public PassesElements {
  public:
   explicit SkipErrors(double max_fraction)
       : IndexStage(kSkipErrorsName),

@@ -6,12 +6,14 @@
 #include "headrace/base/host.h"
 #include "headrace/order/permutation.h"
 
+#include "headrace/plan/narrowing.h"
+
 namespace headrace {
 namespace {
 
 constexpr const char* kWindowShuffleName = "window_shuffle";
 
-class WindowShuffle final : public IndexStage {
+class WindowShuffle final : public IndexStage, public PassesElements {
  public:
   WindowShuffle(Position length, Position window_size, uint32_t seed)
       : IndexStage(kWindowShuffleName), length_(length), window_size_(window_size), seed_(seed) {}

@@ -4,10 +4,12 @@
 
 #include "headrace/order/permutation.h"
 
+#include "headrace/plan/narrowing.h"
+
 namespace headrace::packing {
 namespace {
 
-class SplitOrder final : public IndexStage {
+class SplitOrder final : public IndexStage, public PassesElements {
  public:
   SplitOrder(Position length, uint32_t seed) : IndexStage("split"), length_(length), seed_(seed) {
     meter().detail = concat("seed ", seed);
@@ -29,7 +31,7 @@ class SplitOrder final : public IndexStage {
   const uint32_t seed_;
 };
 
-class Periodic final : public IndexStage {
+class Periodic final : public IndexStage, public PassesElements {
  public:
   Periodic(IndexStagePtr stage, Position period, Positions strides)
       : IndexStage(stage->name(), stage->venue()),
@@ -76,7 +78,7 @@ class Periodic final : public IndexStage {
   const Positions strides_;
 };
 
-class Share final : public IndexStage {
+class Share final : public IndexStage, public PassesElements {
  public:
   explicit Share(HostShare share) : IndexStage("shard"), share_(share) {
     meter().detail = concat("host ", share.host, " of ", share.hosts);
