@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
+from typing import Any
 
-from headrace._report import StageStats, grouped
+from headrace import _native
+from headrace._report import TIMES, StageStats, grouped
 from headrace._workers._protocol import Counts, Reply
 
-_USUAL = ("elements", "bytes", "cpu_seconds", "skips")
+_AMOUNTS = ("elements", "bytes", "skips")
+_USUAL = (*_AMOUNTS, *TIMES)
 
 
 def _counts_of(stages: Sequence[StageStats]) -> Counts:
@@ -38,6 +41,11 @@ class Reporter:
         if self._names in (None, names[:lasting]):
             reply.stages = names
             reply.counts = {key: n - self._reported.get(key, 0) for key, n in counts.items()}
+            # Reports can only be added up, so what never changes travels as a sum and its count.
+            for place, stage in enumerate(stages):
+                fixed = {"reports": 1, "depth": stage._depth, "python": int(stage._runs_python)}
+                reply.counts |= {(place, name, None): n for name, n in fixed.items()}
+        _native.flush_trace()  # A worker may be killed once it has replied.
         self._names = names[:lasting]
         self._reported = {key: n for key, n in counts.items() if key[0] < lasting}
 
@@ -67,7 +75,13 @@ def _stages_of(names: Sequence[str], counts: Counts) -> list[StageStats]:
             tallies[place].append((quantity, subject, int(amount)))
     stages = []
     for place, name in enumerate(names):
-        elements, size, seconds, skips = (counts.get((place, each, None), 0) for each in _USUAL)
-        usual = (int(elements), int(size), float(seconds), int(skips))
-        stages.append(StageStats(name, *usual, grouped(tallies[place])))
+        fields: dict[str, Any] = {
+            **{each: int(counts.get((place, each, None), 0)) for each in _AMOUNTS},
+            **{each: float(counts.get((place, each, None), 0)) for each in TIMES},
+        }
+        reports, depth, python = (
+            int(counts.get((place, each, None), 0)) for each in ("reports", "depth", "python")
+        )
+        fields |= {"_depth": depth // max(1, reports), "_runs_python": python > 0}
+        stages.append(StageStats(name, counts=grouped(tallies[place]), **fields))
     return stages

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "headrace/plan/run_stage.h"
+
 namespace headrace {
 
 Stream::Stream(const Stream& parent, const std::vector<MeterPtr>& meters)
@@ -71,7 +73,7 @@ bool Cursor::fill(size_t wanted) {
   before_parcel_ = checkpoint();
   parcel_ = {};
   size_ = slot_ = 0;
-  parcel_ = stream_->next(wanted);
+  parcel_ = run_stream(*stream_, wanted);
   size_ = parcel_.block.size();
   // Finding the end may have taken the stream past elements that it drops.
   if (size_ == 0) before_parcel_ = {};

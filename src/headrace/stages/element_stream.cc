@@ -97,7 +97,7 @@ class ElementStream final : public Stream {
   }
 
   Parcel next_applied(size_t wanted) {
-    if (input_.block.size() == 0) input_ = parent_->next(wanted);
+    if (input_.block.size() == 0) input_ = run_stream(*parent_, wanted);
     if (input_.block.size() == 0) return {};
     size_t slots = std::min(portion_, input_.block.size() - taken_);
     Positions positions;

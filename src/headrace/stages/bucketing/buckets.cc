@@ -297,7 +297,7 @@ class BucketStream final : public Stream {
         batches_.gaps.back().failure->origin = [round = round_] { return round->origin(); };
       }
     }
-    meter_->cpu_time += workspace.helper_cpu_time();
+    meter_->add_help(workspace.helper_cpu_time());
   }
 
   void forget_round() {

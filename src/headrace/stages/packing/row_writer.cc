@@ -216,7 +216,7 @@ Block write_rows(const Format& format, const Row& model, Rows rows, Meter& meter
   } catch (const std::exception&) {
     return fail_rows(rows, meter.name);
   }
-  meter.cpu_time += workspace.helper_cpu_time();
+  meter.add_help(workspace.helper_cpu_time());
   meter.count(rows.size(), payload_bytes(*dicts), 0);
   tally_rows(format, rows, meter);
   return {dicts, {}};
