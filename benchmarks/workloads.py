@@ -9,6 +9,7 @@ import remote_workloads
 import service_workloads
 import shard_workloads
 import snapshot_workloads
+import statistics_workloads
 import token_workloads
 
 WORKLOADS = {
@@ -22,4 +23,5 @@ WORKLOADS = {
     **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
     **snapshot_workloads.WORKLOADS,
+    **statistics_workloads.WORKLOADS,
 }

@@ -28,6 +28,7 @@ from headrace._pipeline_file import load_pipeline
 from headrace._preview import preview
 from headrace._record import Record, RecordMetadata
 from headrace._snapshot import load_snapshot
+from headrace._tracing import trace
 
 if TYPE_CHECKING:
     from headrace import experimental, multiprocessing, python, service
@@ -61,6 +62,7 @@ __all__ = [
     "service",
     "sharding",
     "sources",
+    "trace",
     "transforms",
 ]
 
