@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "headrace/base/host.h"
+#include "headrace/plan/run_stage.h"
 
 namespace headrace {
 namespace {
@@ -42,7 +43,7 @@ struct Channel {
   std::unique_ptr<Outcome> advance(size_t wanted) const {
     auto outcome = std::make_unique<Outcome>(budget);
     try {
-      outcome->parcel = parent->next(wanted);
+      outcome->parcel = run_stream(*parent, wanted);
       const Block& block = outcome->parcel.block;
       outcome->after = outcome->is_last() ? parent->checkpoint()
                                           : Checkpoint{outcome->parcel.trail, block.size() - 1};

@@ -6,12 +6,14 @@
 #include "headrace/base/fork.h"
 #include "headrace/base/settings.h"
 #include "headrace/base/thread_pool.h"
+#include "headrace/base/trace.h"
 
 namespace headrace {
 namespace {
 
 struct ProcessUsage {
   std::atomic<size_t> bytes{0};
+  std::atomic<size_t> with_own_limits{0};  // Also those of iterators outside the process's budget.
 };
 
 }  // namespace
@@ -32,6 +34,8 @@ void Reservation::resize(size_t bytes) {
   const size_t change = bytes - std::exchange(bytes_, bytes);  // Wraps around when it shrinks.
   budget_->used_ += change;
   if (budget_->process_used_ != nullptr) *budget_->process_used_ += change;
+  const size_t total = per_process<ProcessUsage>().with_own_limits += change;
+  if (change != 0) trace::counter("read-ahead bytes", static_cast<int64_t>(total));
 }
 
 Resources::Resources(std::optional<size_t> thread_limit, std::optional<size_t> memory_limit)
