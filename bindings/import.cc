@@ -6,6 +6,7 @@
 #include "bindings/objects.h"
 #include "headrace/base/bytes.h"
 #include "headrace/data/gather.h"
+#include "headrace/data/missing.h"
 
 namespace headrace::python {
 namespace {
@@ -63,8 +64,7 @@ class LeafReader {
     }
     if (is_buffer(object)) return read(keep(checked(PyBytes_FromObject(object))));
     // NumPy would take the buffers in a list for rows of numbers.
-    if (PyDict_Check(object) || object == Py_None || is_buffer(first_item(object)))
-      return std::nullopt;
+    if (PyDict_Check(object) || is_buffer(first_item(object))) return std::nullopt;
     // Fixed-width strings would lose their trailing NULs.
     nb::object array = contiguous(object, is_text(first_item(object)) ? NPY_OBJECT : NPY_NOTYPE);
     // NumPy rounds integers to floats if some need int64 and others uint64.
@@ -177,12 +177,32 @@ ColumnPtr with_own_memory(const ColumnPtr& column, Workspace& workspace) {
       field.values = with_own_memory(field.values, workspace);
     return result;
   }
+  if (const auto* optional = column->as<OptionalColumn>(); optional && optional->values) {
+    return with_presence(with_own_memory(optional->values, workspace), optional->present,
+                         optional->typed);
+  }
   const auto* array = column->as<ArrayColumn>();
   if (array == nullptr || !array->original || array->lendable || is_string(array->dtype))
     return column;
   const auto copy = std::const_pointer_cast<Column>(compact(column, workspace));
   static_cast<ArrayColumn&>(*copy).original = array->original;
   return copy;
+}
+
+// Reads all objects but None together.
+ColumnPtr import_around_none(const ColumnPtr& column, Objects objects) {
+  std::vector<RowRange> rows;
+  for (size_t row = 0; row < objects.size(); ++row) {
+    if (objects[row] != Py_None) rows.push_back({column, row, 1});
+  }
+  if (rows.empty()) return missing_rows(objects.size());
+  const ColumnPtr values = import_values(gather(rows));
+  const ColumnPtr none = missing_rows(1);
+  rows.clear();
+  size_t taken = 0;
+  for (PyObject* object : objects)
+    rows.push_back(object == Py_None ? RowRange{none, 0, 1} : RowRange{values, taken++, 1});
+  return gather(rows);
 }
 
 class ImportStage final : public ElementStage {
@@ -210,6 +230,8 @@ ColumnPtr import_values(const ColumnPtr& column) {
   if (column->kind == Column::Kind::kMixed) return one_by_one();
   const auto* foreign = column->as<ForeignColumn>();
   if (foreign == nullptr) return column;
+  if (std::ranges::count(objects_of(*foreign), Py_None) > 0)
+    return import_around_none(column, objects_of(*foreign));
   LeafReader reader(column->rows);
   std::optional<LeafReader::Leaf> first;
   RowShapes shapes;

@@ -182,6 +182,8 @@ nb::object export_row(const Column& column, size_t row) {
   if (const auto* mixed = column.as<MixedColumn>()) {
     return export_row(*mixed->entries[row].column, mixed->entries[row].begin);
   }
+  if (const auto* optional = column.as<OptionalColumn>())
+    return optional->present[row] != 0 ? export_row(*optional->values, row) : nb::none();
   if (const auto* json = column.as<JsonColumn>()) {
     const ArrayColumn& texts = expect_array(*json->texts);
     return export_json(texts.strings(row), texts.shapes[row]);

@@ -4,6 +4,7 @@
 
 #include "headrace/base/bytes.h"
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 
 namespace headrace {
 namespace {
@@ -13,6 +14,11 @@ size_t array_bytes(const ArrayColumn& array, size_t begin, size_t count) {
     return array.shapes.total_items() * item_size(array.dtype);
   }
   size_t bytes = 0;
+  if (is_string(array.dtype) && array.dense()) {
+    const auto* items = reinterpret_cast<const std::string_view*>(array.row(begin));
+    for (const auto& item : std::span(items, count * array.shapes.items(0))) bytes += item.size();
+    return bytes;
+  }
   for (size_t row = begin; row < begin + count; ++row) {
     if (is_string(array.dtype)) {
       for (const std::string_view item : array.strings(row)) bytes += item.size();
@@ -37,6 +43,8 @@ size_t count_bytes(const Column& column, size_t begin, size_t count, bool foreig
     bytes = foreign->estimated_bytes / column.rows * count;
   } else if (const auto* json = column.as<JsonColumn>()) {
     bytes = count_bytes(*json->texts, begin, count, foreign_only);
+  } else if (const auto* optional = column.as<OptionalColumn>()) {
+    if (optional->values) bytes = count_bytes(*optional->values, begin, count, foreign_only);
   } else {
     for (const RowRange& entry :
          std::span(column.as<MixedColumn>()->entries).subspan(begin, count)) {
@@ -44,6 +52,17 @@ size_t count_bytes(const Column& column, size_t begin, size_t count, bool foreig
     }
   }
   return bytes;
+}
+
+// For scalars, which cost less to move than a call does.
+template <size_t kBytes>
+void copy_rows(const ArrayColumn& input, size_t begin, size_t end, char* to) {
+  if (input.dense()) {
+    copy_bytes(to, {input.row(begin), (end - begin) * kBytes});
+    return;
+  }
+  for (const char* from : std::span(input.starts).subspan(begin, end - begin))
+    std::memcpy(std::exchange(to, to + kBytes), from, kBytes);
 }
 
 }  // namespace
@@ -98,12 +117,14 @@ std::string describe(const Column& column) {
   }
   if (const auto* json = column.as<JsonColumn>())
     return "the JSON value " + quote(expect_array(*json->texts).strings(0)[0]);
+  if (column.kind == Column::Kind::kOptional) return "None";
   return column.kind == Column::Kind::kForeign ? "an object of another type"
                                                : "values of several types";
 }
 
 const ArrayColumn& expect_array(const Column& column) {
   const auto* array = column.as<ArrayColumn>();
+  if (column.kind == Column::Kind::kOptional) fail_missing();
   if (array == nullptr) {
     fail(ErrorKind::kType, "expected an array, a number or a string, not ", describe(column));
   }
@@ -136,6 +157,12 @@ ColumnPtr compact(const ColumnPtr& array, Workspace& workspace) {
   const ArrayColumn& input = expect_array(*array);
   ArrayBuilder output(input.dtype, input.form, input.shapes, workspace);
   workspace.parallel_for(input.rows, output.bytes(), [&](size_t begin, size_t end) {
+    switch (input.shapes.uniform() ? input.row_bytes(0) : 0) {
+      case 4: return copy_rows<4>(input, begin, end, output.row(begin));
+      case 8: return copy_rows<8>(input, begin, end, output.row(begin));
+      case 16: return copy_rows<16>(input, begin, end, output.row(begin));
+      default: break;
+    }
     for (size_t row = begin; row < end; ++row) {
       copy_bytes(output.row(row), {input.row(row), input.row_bytes(row)});
     }

@@ -19,7 +19,7 @@ using ColumnPtr = std::shared_ptr<const Column>;
 // One value for each of some elements: a row each, and at least one. A column is filled in, then
 // shared as const; it keeps alive all the memory that it points to.
 struct Column {
-  enum class Kind : uint8_t { kArray, kDict, kForeign, kMixed, kJson };
+  enum class Kind : uint8_t { kArray, kDict, kForeign, kMixed, kJson, kOptional };
 
   // Null if the column is of another kind.
   template <class T>
@@ -70,6 +70,21 @@ struct ArrayColumn : Column {
   ColumnPtr original;
 };
 
+// Arrays of which at least one is missing, which the host sees as None. See data/missing.h.
+struct OptionalColumn : Column {
+  static constexpr Kind kKind = Kind::kOptional;
+
+  explicit OptionalColumn(size_t row_count) : Column(kKind, row_count) {}
+
+  // An ArrayColumn in which a missing row holds a placeholder, which is readable but means nothing.
+  // Null if no row is present or typed.
+  ColumnPtr values;
+  std::vector<uint8_t> present;  // 1 or 0 for each row.
+  // Whether a schema gives the missing rows the type and shape of their placeholders. If not, they
+  // just happen to lie in a block with these scalars, and no result may depend on that.
+  bool typed = false;
+};
+
 // Dicts with the same keys in the same order.
 struct DictColumn : Column {
   static constexpr Kind kKind = Kind::kDict;
@@ -109,7 +124,8 @@ struct RowRange {
   size_t count;
 };
 
-// Rows that no other kind can hold together, each a row of a column that is not mixed.
+// Rows that no other kind can hold together, each a row of a column that is not mixed. A row of an
+// OptionalColumn stands here only if it is missing.
 struct MixedColumn : Column {
   static constexpr Kind kKind = Kind::kMixed;
 

@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 
 namespace headrace {
-namespace {
-
-using Ranges = std::span<const RowRange>;
 
 bool same_layout(const Column& left, const Column& right) {
   if (&left == &right) return true;
@@ -19,6 +17,10 @@ bool same_layout(const Column& left, const Column& right) {
   }
   if (const auto* one = left.as<JsonColumn>())
     return same_layout(*one->texts, *right.as<JsonColumn>()->texts);
+  if (const auto* one = left.as<OptionalColumn>()) {
+    const auto* other = right.as<OptionalColumn>();
+    return one->typed == other->typed && (!one->typed || same_layout(*one->values, *other->values));
+  }
   if (const auto* one = left.as<DictColumn>()) {
     const auto& others = right.as<DictColumn>()->fields;
     return std::equal(one->fields.begin(), one->fields.end(), others.begin(), others.end(),
@@ -26,6 +28,10 @@ bool same_layout(const Column& left, const Column& right) {
   }
   return true;
 }
+
+namespace {
+
+using Ranges = std::span<const RowRange>;
 
 Owners distinct_columns(Ranges ranges) {
   constexpr ptrdiff_t kLookBack = 8;  // A repeated owner is harmless, so the search is short.
@@ -62,7 +68,14 @@ ColumnPtr gather_arrays(Ranges ranges, size_t rows) {
     result->starts.reserve(rows);
     for (const RowRange& range : ranges) {
       const ArrayColumn& from = *range.column->as<ArrayColumn>();
-      for (size_t i = 0; i < range.count; ++i) result->starts.push_back(from.row(range.begin + i));
+      if (from.dense()) {
+        const size_t step = from.row_bytes(0);
+        const char* start = from.row(range.begin);
+        for (size_t i = 0; i < range.count; ++i) result->starts.push_back(start + i * step);
+      } else {
+        const auto starts = std::span(from.starts).subspan(range.begin, range.count);
+        result->starts.insert(result->starts.end(), starts.begin(), starts.end());
+      }
     }
   }
   if (ranges.size() == 1) result->lendable = first.lendable;
@@ -101,11 +114,66 @@ std::vector<RowRange> single_rows(Ranges ranges) {
   std::vector<RowRange> entries;
   for (const RowRange& range : ranges) {
     const auto* mixed = range.column->as<MixedColumn>();
+    const auto* optional = range.column->as<OptionalColumn>();
     for (size_t row = range.begin; row < range.begin + range.count; ++row) {
-      entries.push_back(mixed != nullptr ? mixed->entries[row] : RowRange{range.column, row, 1});
+      const bool is_present = optional != nullptr && optional->present[row] != 0;
+      entries.push_back(mixed != nullptr
+                            ? mixed->entries[row]
+                            : RowRange{is_present ? optional->values : range.column, row, 1});
     }
   }
   return entries;
+}
+
+ColumnPtr gather_mixed(Ranges ranges, size_t rows) {
+  auto mixed = std::make_shared<MixedColumn>(rows);
+  mixed->entries = single_rows(ranges);
+  return mixed;
+}
+
+ColumnPtr gather_optional(Ranges ranges, size_t rows) {
+  std::vector<uint8_t> present;
+  present.reserve(rows);
+  std::vector<RowRange> parts;  // Without a column where there is nothing but untyped None.
+  parts.reserve(ranges.size());
+  bool has_typed = false;
+  bool has_untyped = false;
+  for (const RowRange& range : ranges) {
+    const auto* optional = range.column->as<OptionalColumn>();
+    if (optional == nullptr) {
+      present.resize(present.size() + range.count, 1);
+      parts.push_back(range);
+      continue;
+    }
+    const auto flags = std::span(optional->present).subspan(range.begin, range.count);
+    present.insert(present.end(), flags.begin(), flags.end());
+    const size_t missing = std::ranges::count(flags, 0);
+    if (missing > 0) (optional->typed ? has_typed : has_untyped) = true;
+    const bool has_type = optional->typed || missing < range.count;
+    parts.push_back({has_type ? optional->values : nullptr, range.begin, range.count});
+  }
+  if (!has_typed && !has_untyped) return gather(parts);
+  const auto model = std::ranges::find_if(parts, [](const auto& part) { return !!part.column; });
+  if (model == parts.end()) return missing_rows(rows);
+  const auto* array = model->column->as<ArrayColumn>();
+  const auto is_alike = [&](const RowRange& part) {
+    return !part.column || same_layout(*array, *part.column);
+  };
+  if (array == nullptr || (has_untyped && (has_typed || array->shapes.rank() > 0)) ||
+      !std::ranges::all_of(parts, is_alike)) {
+    return gather_mixed(ranges, rows);
+  }
+  std::vector<RowRange> values;
+  values.reserve(parts.size());
+  const RowRange placeholder{model->column, model->begin, 1};
+  for (RowRange& part : parts) {
+    if (part.column) {
+      values.push_back(std::move(part));
+    } else {
+      values.insert(values.end(), part.count, placeholder);
+    }
+  }
+  return with_presence(gather(values), std::move(present), has_typed);
 }
 
 }  // namespace
@@ -115,16 +183,15 @@ ColumnPtr gather(Ranges ranges) {
   if (ranges.size() == 1 && ranges[0].count == first.rows) return ranges[0].column;
   size_t rows = 0;
   bool alike = true;
+  bool has_optional = false;
   for (const RowRange& range : ranges) {
     if (range.column->kind == Column::Kind::kMixed) return gather(single_rows(ranges));
     alike = alike && same_layout(first, *range.column);
+    has_optional = has_optional || range.column->kind == Column::Kind::kOptional;
     rows += range.count;
   }
-  if (!alike) {
-    auto mixed = std::make_shared<MixedColumn>(rows);
-    mixed->entries = single_rows(ranges);
-    return mixed;
-  }
+  if (has_optional) return gather_optional(ranges, rows);
+  if (!alike) return gather_mixed(ranges, rows);
   if (first.kind == Column::Kind::kArray) return gather_arrays(ranges, rows);
   if (first.as<JsonColumn>() != nullptr) {
     return std::make_shared<JsonColumn>(

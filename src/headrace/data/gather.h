@@ -10,6 +10,9 @@ namespace headrace {
 // differ in type, rank or keys. There must be at least one row.
 ColumnPtr gather(std::span<const RowRange> ranges);
 
+// Whether rows of the two have one type, rank and keys.
+bool same_layout(const Column& left, const Column& right);
+
 ColumnPtr slice(const ColumnPtr& column, size_t begin, size_t count);
 
 }  // namespace headrace

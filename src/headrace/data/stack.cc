@@ -6,6 +6,7 @@
 #include "headrace/data/convert.h"
 #include "headrace/data/gather.h"
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 
 namespace headrace {
 namespace {
@@ -94,10 +95,31 @@ ColumnPtr harmonized(const MixedColumn& mixed, Workspace& workspace) {
   return result;
 }
 
+// None has no leaves, so a batch of nothing else is None. It is not a missing value, though: one
+// item in its place would make no batch.
+ColumnPtr batch_of_none() {
+  static constexpr std::string_view kNull = "null";
+  const auto text = std::make_shared<ArrayColumn>(DType::kStr, Form::kTextArray, RowShapes(1, {1}));
+  text->data = reinterpret_cast<const char*>(&kNull);
+  return std::make_shared<JsonColumn>(text);
+}
+
+// One batch of a mixed or optional column.
+ColumnPtr stack_uneven(const Column& column, Workspace& workspace, const ForeignStack& foreign) {
+  size_t missing = 0;
+  size_t first = 0;
+  for (size_t row = 0; row < column.rows; ++row) {
+    if (is_missing(column, row) && missing++ == 0) first = row;
+  }
+  if (missing == column.rows) return batch_of_none();
+  if (missing > 0) throw MissingInBatch(first, "");
+  return stack(harmonized(*column.as<MixedColumn>(), workspace), {&column.rows, 1}, workspace,
+               foreign);
+}
+
 ColumnPtr stack_mixed(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace,
                       const ForeignStack& foreign) {
-  const MixedColumn& mixed = *column->as<MixedColumn>();
-  if (sizes.size() == 1) return stack(harmonized(mixed, workspace), sizes, workspace, foreign);
+  if (sizes.size() == 1) return stack_uneven(*column, workspace, foreign);
   std::vector<RowRange> batches;
   size_t first = 0;
   for (const size_t& size : sizes) {
@@ -109,13 +131,27 @@ ColumnPtr stack_mixed(const ColumnPtr& column, BatchSizes sizes, Workspace& work
 
 }  // namespace
 
+MissingInBatch::MissingInBatch(size_t member, std::string field)
+    : Error(ErrorKind::kValue,
+            concat("Expected all input elements to have the same structure, but ",
+                   field.empty() ? "a value" : "the field " + field, " is missing in element ",
+                   member, " of the batch; ", kMissingAdvice, " before `batch`")),
+      member_(member),
+      field_(std::move(field)) {}
+
 ColumnPtr stack(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace,
                 const ForeignStack& foreign) {
   if (const auto* dict = column->as<DictColumn>()) {
     const std::shared_ptr<DictColumn> batches = with_sorted_keys(*dict);
     batches->rows = sizes.size();
-    for (auto& field : batches->fields)
-      field.values = stack(field.values, sizes, workspace, foreign);
+    for (auto& field : batches->fields) {
+      try {
+        field.values = stack(field.values, sizes, workspace, foreign);
+      } catch (const MissingInBatch& error) {
+        const std::string inner = error.field().empty() ? "" : "/" + error.field();
+        throw MissingInBatch(error.member(), quote(field.key) + inner);
+      }
+    }
     return batches;
   }
   if (const auto* json = column->as<JsonColumn>())
@@ -129,7 +165,7 @@ ColumnPtr stack(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace,
     if (!foreign) fail(ErrorKind::kType, "cannot stack the host's objects without the host");
     return foreign(column, sizes, workspace);
   }
-  if (mixed != nullptr) return stack_mixed(column, sizes, workspace, foreign);
+  if (column->kind != Column::Kind::kArray) return stack_mixed(column, sizes, workspace, foreign);
   return stack_arrays(column, sizes, workspace);
 }
 

@@ -3,13 +3,35 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/data/missing.h"
+
 namespace headrace::ops {
+namespace {
+
+bool may_share_memory(const Column& input, const Column& result) {
+  const auto* before = input.as<ArrayColumn>();
+  const auto* after = result.as<ArrayColumn>();
+  if (before == nullptr || after == nullptr) return true;
+  return before->lendable && before->lendable == after->lendable;
+}
+
+}  // namespace
 
 std::vector<std::string> parse_keys(const Json* list) {
   std::vector<std::string> keys;
   if (list == nullptr || list->is_null()) return keys;
   for (const Json& key : list->as_list()) keys.push_back(key.as_string());
   return keys;
+}
+
+void for_field(const std::string& key, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const DataError& error) {
+    fail_data("field ", quote(key), ": ", error.cause());
+  } catch (const Error& error) {
+    fail(error.kind(), "field ", quote(key), ": ", error.what());
+  }
 }
 
 Fields::Fields(const Json& arguments)
@@ -26,6 +48,8 @@ Fields::Fields(const Json& arguments)
 
 std::string Fields::label(std::string_view kind) const {
   const auto join = [](const std::vector<std::string>& keys) {
+    constexpr size_t kMostShown = 6;
+    if (keys.size() > kMostShown) return concat(keys[0], ", ", keys[1], ", ..., ", keys.back());
     std::string text;
     for (const std::string& key : keys) text += (text.empty() ? "" : ", ") + key;
     return text;
@@ -35,9 +59,16 @@ std::string Fields::label(std::string_view kind) const {
 
 ColumnPtr Fields::apply(const ColumnPtr& input, Workspace& workspace,
                         FunctionRef<ColumnPtr(const ColumnPtr&)> transform) const {
+  return apply_to_any(input, workspace, [&](const ColumnPtr& values, size_t /*field*/) {
+    expect_array(*values);
+    return transform(values);
+  });
+}
+
+ColumnPtr Fields::apply_to_any(const ColumnPtr& input, Workspace& workspace,
+                               FunctionRef<ColumnPtr(const ColumnPtr&, size_t)> transform) const {
   if (from.empty()) {
-    expect_array(*input);
-    ColumnPtr values = transform(input);
+    ColumnPtr values = transform(input, 0);
     if (to.empty()) return values;
     const auto wrapped = std::make_shared<DictColumn>(input->rows);
     wrapped->set(to[0], std::move(values));
@@ -47,17 +78,15 @@ ColumnPtr Fields::apply(const ColumnPtr& input, Workspace& workspace,
   const auto output = std::make_shared<DictColumn>(dict);
   for (size_t i = 0; i < from.size(); ++i) {
     const ColumnPtr& values = dict.at(from[i]);
-    try {
-      const BufferPtr& source = expect_array(*values).lendable;
-      const ColumnPtr result = transform(values);
+    for_field(from[i], [&] {
+      const ColumnPtr result = transform(values, i);
       // Two fields must not be lent the same memory to write on.
-      const bool aliased = !in_place() && source && result->as<ArrayColumn>()->lendable == source;
-      output->set(to[i], aliased ? compact(result, workspace) : result);
-    } catch (const DataError& error) {
-      fail_data("field ", quote(from[i]), ": ", error.cause());
-    } catch (const Error& error) {
-      fail(error.kind(), "field ", quote(from[i]), ": ", error.what());
-    }
+      const auto copy = [&](const ColumnPtr& rows, const uint8_t*) {
+        return compact(rows, workspace);
+      };
+      const bool aliased = from[i] != to[i] && may_share_memory(*values, *result);
+      output->set(to[i], aliased ? map_values(result, copy) : result);
+    });
   }
   return output;
 }

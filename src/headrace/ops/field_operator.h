@@ -11,6 +11,9 @@ namespace headrace::ops {
 // A list of keys; none if `list` is null or missing.
 std::vector<std::string> parse_keys(const Json* list);
 
+// Calls `work`, and puts the field's name into its errors.
+void for_field(const std::string& key, FunctionRef<void()> work);
+
 // The keys that an operator reads, and those that it stores its results under.
 struct Fields {
   // "field" is a list of keys, or null for the element itself; "to" a list, or null for in place.
@@ -25,6 +28,10 @@ struct Fields {
   // argument is an ArrayColumn, and its errors get the field's name.
   ColumnPtr apply(const ColumnPtr& input, Workspace& workspace,
                   FunctionRef<ColumnPtr(const ColumnPtr&)> transform) const;
+
+  // The same for columns of any kind. `transform` also gets the field's place in `from`.
+  ColumnPtr apply_to_any(const ColumnPtr& input, Workspace& workspace,
+                         FunctionRef<ColumnPtr(const ColumnPtr&, size_t)> transform) const;
 
   // What ElementStage::narrowed() does to `needed`.
   void narrow(NeededFields& needed) const;
