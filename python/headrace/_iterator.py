@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace import _context, _native, _report, _runtime
+from headrace import _context, _native, _report, _runtime, _tuning
 from headrace._lowering import Lowering, ancestry
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class EngineIterator(DatasetIterator[T]):
 
     def __init__(self, stream: _native.Stream, lowering: Lowering) -> None:
         self._engine = _native.Iterator(lowering.ahead(stream))
-
+        _tuning.watch(self._engine)
         self._lowering = lowering
         super().__init__(lowering.iterators)
         _runtime.close_at_exit(self._engine)

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "headrace/base/host.h"
+#include "headrace/engine/urgency.h"
 #include "headrace/plan/run_stage.h"
 
 namespace headrace {
@@ -67,6 +68,7 @@ struct Channel {
 
   void run(uint64_t own_ticket) {
     const StopScope scope(&stop);
+    const UrgencyScope urgency(&has_run_dry);
     std::unique_lock lock(mutex);
     if (ticket != own_ticket) return;
     ++ticket;
@@ -82,7 +84,9 @@ struct Channel {
       queued_slots += outcome->parcel.block.size();
       queue.push_back(std::move(outcome));
       filled.notify_one();
-      if (!last && !has_room(1)) wait_idly(lock, drained, [this] { return stop || has_room(2); });
+      if (last || has_room(1)) continue;
+      has_run_dry = false;
+      wait_idly(lock, drained, [this] { return stop || has_room(2); });
     }
     running = false;
     filled.notify_one();
@@ -100,6 +104,7 @@ struct Channel {
   bool running = false;
   uint64_t ticket = 0;  // Changes when a thread takes up the work, or its start is called off.
   std::atomic<bool> stop{false};
+  std::atomic<bool> has_run_dry{true};  // Since it was last full.
 };
 
 class AheadStream final : public Stream {
@@ -119,7 +124,10 @@ class AheadStream final : public Stream {
     Channel& channel = *channel_;
     std::unique_ptr<Outcome> taken;  // Destroyed once the lock is free.
     std::unique_lock lock(channel.mutex);
-    wait_interruptibly(lock, channel.filled, [&] { return !channel.queue.empty(); });
+    while (channel.queue.empty()) {
+      if (UrgencyScope::is_urgent()) channel.has_run_dry = true;
+      wait_briefly(lock, channel.filled, [&] { return !channel.queue.empty(); });
+    }
     const Outcome& front = *channel.queue.front();
     if (front.error) std::rethrow_exception(front.error);
     delivered_ = front.after;

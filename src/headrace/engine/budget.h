@@ -43,6 +43,13 @@ class Reservation {
   size_t bytes_ = 0;
 };
 
+// For tests and benchmarks: each that is not zero stands in for what would be measured.
+struct Pins {
+  size_t tasks_ahead = 0;
+  size_t reads_ahead = 0;
+  size_t user_threads = 0;
+};
+
 // What the stages of one iterator share.
 struct Resources {
   explicit Resources(std::optional<size_t> thread_limit = std::nullopt,
@@ -50,6 +57,7 @@ struct Resources {
 
   std::shared_ptr<ThreadShare> threads;
   std::shared_ptr<Budget> memory;
+  Pins pins;
 };
 
 }  // namespace headrace

@@ -95,13 +95,23 @@ void Iterator::use(FunctionRef<void(Cursor&)> action, bool keeps_position) {
   }
 }
 
+void Iterator::record_wait(Nanoseconds start, Nanoseconds end) {
+  waited_.store(waited_ + end - start, std::memory_order_relaxed);
+  if (!watch_) return;
+  if (const std::optional<Stall> stall = watch_->record(start, end, delivered_count_)) {
+    watch_.reset();
+    stall_ = *stall;
+    has_stall_ = true;
+  }
+}
+
 std::optional<Element> Iterator::next() {
   std::optional<Element> element;
   use([&](Cursor& cursor) {
     if (cursor.available() == 0) {
       const Nanoseconds start = wall_time();
       const bool more = cursor.fill(1);
-      waited_.store(waited_ + wall_time() - start, std::memory_order_relaxed);
+      record_wait(start, wall_time());
       if (!more) return;
     }
     element = Element::at(cursor.block(), cursor.slot());
@@ -120,7 +130,11 @@ Json Iterator::state() const {
 }
 
 void Iterator::restore(const Json& state) {
-  use([&](Cursor& cursor) { cursor.restore(state); }, false);
+  const auto restore_cursor = [&](Cursor& cursor) {
+    if (watch_) watch_->restart();
+    cursor.restore(state);
+  };
+  use(restore_cursor, false);
 }
 
 void Iterator::start() {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "headrace/engine/stall_watch.h"
 #include "headrace/plan/stream.h"
 
 namespace headrace {
@@ -45,6 +46,16 @@ class Iterator {
   // The time that next() has spent in waiting for elements, or making them.
   Nanoseconds waited() const { return waited_; }
 
+  // Call it before any other use. See StallWatch.
+  void watch_for_stall(Nanoseconds patience) { watch_.emplace(patience); }
+
+  // Gives the first stall, once.
+  std::optional<Stall> take_stall() {
+    if (!has_stall_.load(std::memory_order_relaxed) || !has_stall_.exchange(false))
+      return std::nullopt;
+    return stall_;
+  }
+
  private:
   class Turn;
 
@@ -58,6 +69,7 @@ class Iterator {
   };
 
   bool is_inherited() const;
+  void record_wait(Nanoseconds start, Nanoseconds end);
   void use(FunctionRef<void(Cursor&)> action, bool keeps_position = true);
 
   const uint64_t generation_;
@@ -67,6 +79,9 @@ class Iterator {
   bool derailed_ = false;  // The holder's. The stream is not where `delivered` says.
   std::atomic<uint64_t> delivered_count_{0};
   std::atomic<Nanoseconds> waited_{0};
+  std::optional<StallWatch> watch_;  // The holder's.
+  Stall stall_{};
+  std::atomic<bool> has_stall_{false};
 };
 
 }  // namespace headrace

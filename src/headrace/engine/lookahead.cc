@@ -12,7 +12,7 @@ namespace headrace {
 namespace {
 
 constexpr size_t kFirstRequests = 128;  // More follow as these are used, so a peek costs little.
-constexpr size_t kMostRequests = 1024;
+
 constexpr size_t kMostSteps = 256;
 constexpr size_t kRequestsPerStep = 32;
 constexpr double kMostElementsPerStep = 1 << 16;
@@ -20,26 +20,26 @@ constexpr double kMostElementsPerStep = 1 << 16;
 constexpr size_t kShareOfAllSteps = 4;
 constexpr size_t kShareOfOneStep = 128;
 
-const FetchesAhead* remote_source(const Node& node) {
+const FetchesAhead* fetching_source(const Node& node, bool is_remote) {
   const auto* source = dynamic_cast<const FetchesAhead*>(node.source.get());
-  return source != nullptr && source->is_remote() ? source : nullptr;
+  return source != nullptr && source->is_remote() == is_remote ? source : nullptr;
 }
 
-bool reaches_remote_source(const Node& node) {
+bool reaches_source(const Node& node, bool is_remote) {
   if (node.index && !node.index->routes_natively()) return false;
-  return remote_source(node) != nullptr ||
+  return fetching_source(node, is_remote) != nullptr ||
          std::ranges::any_of(node.parents,
-                             [](const NodePtr& parent) { return reaches_remote_source(*parent); });
+                             [=](const NodePtr& up) { return reaches_source(*up, is_remote); });
 }
 
-void announce(const Node& node, PositionSpan positions) {
-  if (positions.empty() || !reaches_remote_source(node)) return;
+void announce(const Node& node, PositionSpan positions, bool is_remote) {
+  if (positions.empty() || !reaches_source(node, is_remote)) return;
   try {
-    if (node.source) return remote_source(node)->will_read(positions);
-    if (node.element) return announce(*node.parents[0], positions);
+    if (node.source) return fetching_source(node, is_remote)->will_read(positions);
+    if (node.element) return announce(*node.parents[0], positions, is_remote);
     const Routes routes = node.index->route(positions);
     for (const Routes::Branch& branch : routes.branches)
-      announce(*node.parents[branch.parent], branch.positions);
+      announce(*node.parents[branch.parent], branch.positions, is_remote);
   } catch (const std::exception&) {
     return;  // The task that reads these positions meets the error again, and reports it.
   }
@@ -48,12 +48,23 @@ void announce(const Node& node, PositionSpan positions) {
 }  // namespace
 
 std::shared_ptr<Lookahead> Lookahead::of(const NodePtr& plan, Position length,
-                                         const std::shared_ptr<Budget>& budget) {
-  return reaches_remote_source(*plan) ? std::make_shared<Lookahead>(plan, length, budget) : nullptr;
+                                         const Resources& resources) {
+  const bool is_remote = reaches_source(*plan, true);
+  if (!is_remote && !reaches_source(*plan, false)) return nullptr;
+  return std::make_shared<Lookahead>(plan, length, resources, is_remote);
 }
 
-Lookahead::Lookahead(NodePtr plan, Position length, std::shared_ptr<Budget> budget)
-    : plan_(std::move(plan)), length_(length), budget_(std::move(budget)) {}
+Lookahead::Lookahead(NodePtr plan, Position length, const Resources& resources, bool is_remote)
+    : plan_(std::move(plan)),
+      length_(length),
+      budget_(resources.memory),
+      pinned_requests_(resources.pins.reads_ahead),
+      is_remote_(is_remote) {}
+
+void Lookahead::task_finished(Nanoseconds time, Nanoseconds waited) {
+  const std::lock_guard lock(mutex_);
+  sizer_.task_finished(wall_time(), time, waited);
+}
 
 void Lookahead::advance(Position position) {
   const std::lock_guard lock(mutex_);
@@ -61,7 +72,10 @@ void Lookahead::advance(Position position) {
   for (; !steps_.empty() && steps_.front()->end <= position; steps_.pop_front()) {
     const Step& step = *steps_.front();
     requests_ -= step.fetches.requests();
-    used_requests_ = std::min(kMostRequests, used_requests_ + step.fetches.requests());
+    used_requests_ += step.fetches.requests();
+    // A step that needed no read counts in full, or the sizer would never hear of it.
+    const size_t used = step.fetches.requests() > 0 ? step.fetches.requests() : kRequestsPerStep;
+    sizer_.requests_used(wall_time(), used);
     bytes_ -= step.memory.bytes();
   }
   if (!has_room()) return;
@@ -89,13 +103,14 @@ void Lookahead::close() {
 }
 
 bool Lookahead::has_room() const {
-  if (is_paused_ || next_ >= length_) return false;
+  const size_t most = pinned_requests_ > 0 ? pinned_requests_ : sizer_.requests();
+  if (is_paused_ || next_ >= length_ || most == 0) return false;
   if (steps_.empty()) return true;
   if (!budget_->has_room(steps_.back()->memory.bytes())) return false;
   // However large a batch is, the next is on its way while it is read.
   return steps_.size() == 1 ||
          (steps_.size() < kMostSteps && bytes_ < budget_->limit() / kShareOfAllSteps &&
-          requests_ < std::min(kMostRequests, kFirstRequests + 2 * used_requests_));
+          requests_ < std::min(most, kFirstRequests + 2 * used_requests_));
 }
 
 void Lookahead::adapt_stride(const Step& step) {
@@ -121,7 +136,7 @@ void Lookahead::run() {
       auto step = std::make_unique<Step>(budget_);
       step->end = next_ += std::ssize(positions);
       lock.unlock();
-      step->fetches = Fetches([&] { announce(*plan_, positions); });
+      step->fetches = Fetches([&] { announce(*plan_, positions, is_remote_); });
       step->memory.resize(step->fetches.bytes());
       lock.lock();
       if (pauses != pauses_) continue;

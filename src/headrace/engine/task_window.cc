@@ -3,24 +3,18 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "headrace/base/cores.h"
 #include "headrace/base/host.h"
 #include "headrace/base/thread_pool.h"
+#include "headrace/engine/urgency.h"
 
 namespace headrace {
 namespace {
 
 // Each holds a task whatever the budget says, so with hundreds of lanes the tasks must be small.
 std::atomic<size_t> open_windows{0};
-
-Positions consecutive(Position begin, size_t count) {
-  Positions positions(count);
-  std::iota(positions.begin(), positions.end(), begin);
-  return positions;
-}
 
 }  // namespace
 
@@ -41,18 +35,35 @@ TaskWindow::TaskWindow(NodePtr plan, Position length, const ReadSettings& settin
 
 // Deciding what to run.
 
+size_t TaskWindow::crew_size() const {
+  const size_t pinned = resources_.pins.user_threads;
+  return pinned > 0 ? std::min({pinned, settings_.user_threads, settings_.user_buffer})
+                    : crew_sizer_.size();
+}
+
+// What keeps the workers busy.
+size_t TaskWindow::usual_depth() const {
+  return 2 * (mode_ == Mode::kCrew ? crew_size() + 1 : resources_.threads->limit) + 2;
+}
+
 size_t TaskWindow::depth() const {
-  const size_t workers = mode_ == Mode::kCrew ? crew_sizer_.size() + 1 : resources_.threads->limit;
-  return 2 * workers + 2 + extra_depth_;
+  if (resources_.pins.tasks_ahead > 0) return resources_.pins.tasks_ahead;
+  return std::max(depth_sizer_.size(), mode_ == Mode::kCrew ? usual_depth() : 0);
+}
+
+// Tasks beyond the usual leave a part of the budget to the other stages and iterators.
+bool TaskWindow::has_memory_for(size_t tasks_before, size_t bytes) const {
+  const Budget& budget = *resources_.memory;
+  return budget.has_room(bytes + (tasks_before < usual_depth() ? 0 : budget.limit() / 4));
 }
 
 TaskSize TaskWindow::next_task_size() const {
-  const size_t shares = std::max(depth(), 4 * open_windows);
+  const size_t shares = std::max(usual_depth(), 4 * open_windows);
   TaskSizer::Bounds bounds{1, SIZE_MAX, resources_.memory->limit() / shares};
   if (mode_ == Mode::kNative) bounds.unit = settings_.unit;
   // Handing the host's lock to the consumer and back costs far more than waking a thread.
   if (mode_ != Mode::kNative) bounds.time = 8 * kMillisecond;
-  if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, user_buffer() / depth());
+  if (mode_ == Mode::kCrew) bounds.slots = std::max<size_t>(1, user_buffer() / usual_depth());
   TaskSize size = traits_.choose(task_sizer_, bounds);
   if (const size_t fixed = settings_.fixed_block_slots)
     size = {fixed, fixed, size.bytes / size.slots * fixed};
@@ -69,6 +80,8 @@ size_t TaskWindow::pool_share() const {
 }
 
 Position TaskWindow::first_unread() const {
+  // A local read need not be held for its task, and a task starts its own.
+  if (!lookahead_->is_remote()) return tasks_.empty() ? front_ : tasks_.back()->end;
   Position position = front_;
   for (const TaskPtr& task : tasks_) {
     if (task->begin != position || task->phase == Task::Phase::kPreparing) break;
@@ -91,13 +104,11 @@ void TaskWindow::launch() {
     Position end = begin + std::min(limit - begin, static_cast<Position>(size.slots));
     // The consumer's next task always runs, so that no budget can stall it.
     if (begin != front_) {
-      const size_t most_tasks = task_sizer_.has_measured() ? depth() : crew_sizer_.size();
+      const size_t most_tasks = task_sizer_.has_measured() ? depth() : crew_size();
       const bool within_buffer =
           mode_ != Mode::kCrew || static_cast<size_t>(end - front_) <= user_buffer();
-      if (static_cast<size_t>(place - tasks_.begin()) >= most_tasks || !within_buffer ||
-          !resources_.memory->has_room(size.bytes)) {
-        return;
-      }
+      const auto before = static_cast<size_t>(place - tasks_.begin());
+      if (before >= most_tasks || !within_buffer || !has_memory_for(before, size.bytes)) return;
     }
     if (size.block_slots % settings_.unit == 0 && end != limit) {
       end -= (end - unit_origin_) % static_cast<Position>(settings_.unit);
@@ -117,12 +128,11 @@ void TaskWindow::launch_task(std::deque<TaskPtr>::iterator place, Position begin
     const auto unit = static_cast<Position>(settings_.unit);
     task->lead_slots = (unit - (begin - unit_origin_) % unit) % unit;
   }
-  task->allowance =
-      size.bytes + std::min(size.bytes + kSurprise, resources_.memory->limit() / depth());
+  const size_t share = resources_.memory->limit() / std::max(depth(), usual_depth());
+  task->allowance = size.bytes + std::min(size.bytes + kSurprise, share);
   task->memory.resize(size.bytes);
   if (plan_->has_native_start) {
-    ThreadPool::instance().submit(
-        [self = shared_from_this(), task] { self->run_native_phase(task); });
+    ThreadPool::instance().submit([self = shared_from_this(), task] { self->run_on_pool(task); });
     ++on_pool_;
   } else {
     task->phase = Task::Phase::kPrepared;
@@ -131,9 +141,14 @@ void TaskWindow::launch_task(std::deque<TaskPtr>::iterator place, Position begin
   tasks_.insert(place, task);
 }
 
-bool TaskWindow::front_is_ready() const {
+// How many the consumer could take without waiting.
+size_t TaskWindow::ready_tasks(size_t most) const {
   const auto ready = mode_ == Mode::kOnDemand ? Task::Phase::kPrepared : Task::Phase::kDone;
-  return !tasks_.empty() && tasks_[0]->begin == front_ && tasks_[0]->phase == ready;
+  size_t count = 0;
+  for (Position at = front_; count < std::min(most, tasks_.size()); at = tasks_[count++]->end) {
+    if (tasks_[count]->begin != at || tasks_[count]->phase != ready) break;
+  }
+  return count;
 }
 
 // The user's code gets the tasks in order.
@@ -152,63 +167,26 @@ TaskWindow::TaskPtr TaskWindow::next_to_call() const {
 // Follows the end of a phase.
 void TaskWindow::announce() {
   launch();
-  if (on_pool_ == 0 && calling_ == 0) idle_since_ = wall_time();
+  if (on_pool_ == 0 && calling_ == 0 && ready_tasks(depth()) == depth())
+    depth_sizer_.filled(wall_time());
   if (front_is_ready()) front_ready_.notify_one();
   wake_crew();
 }
 
 void TaskWindow::wake_crew() {
   if (mode_ != Mode::kCrew) return;
-  if (crew_sizer_.size() > benched_from_) {
-    benched_from_ = crew_sizer_.size();
+  if (crew_size() > benched_from_) {
+    benched_from_ = crew_size();
     crew_grown_.notify_all();
   }
-  if (calling_ < crew_sizer_.size() && next_to_call()) crew_needed_.notify_one();
+  if (calling_ < crew_size() && next_to_call()) crew_needed_.notify_one();
 }
 
 // The pool's side.
 
-// Returns where it stopped, which is early if the task has used up its allowance of memory.
-Position TaskWindow::make_native_blocks(Task& task) const {
-  auto block_slots = static_cast<Position>(task.block_slots);
-  Position at = task.begin;
-  while (at < task.end && task.cost.held_bytes <= task.allowance) {
-    const Position lead = at == task.begin ? task.lead_slots : 0;
-    const Position count = std::min({task.end - at, block_slots, lead > 0 ? lead : block_slots});
-    const Positions positions = consecutive(at, count);
-    Workspace& workspace = task.workspace.emplace(
-        resources_.threads, count > 1 ? task.allowance : Workspace::kUnlimited);
-    try {
-      if (mode_ == Mode::kNative) {
-        task.blocks.push_back(evaluate(plan_, positions, workspace));
-      } else {
-        task.prepared = Prepared(plan_, positions, workspace);
-      }
-    } catch (const Overdrawn&) {
-      block_slots = std::max<Position>(1, count / 8);
-      continue;
-    }
-    at += count;
-    task.cost.held_bytes += workspace.live_bytes() + (is_sparse() ? count * sizeof(Gap) : 0);
-    task.cost.peak_bytes = std::max(task.cost.peak_bytes, workspace.peak_bytes() / count);
-    if (mode_ != Mode::kNative) break;
-  }
-  return at;
-}
-
-void TaskWindow::run_native_phase(const TaskPtr& task) {
-  const StopScope scope(&task->cancelled);
-  const Nanoseconds start = wall_time();
-  Position end = task->end;
-  ++resources_.threads->busy;
-  try {
-    end = make_native_blocks(*task);
-  } catch (...) {
-    task->fatal = std::current_exception();
-  }
-  --resources_.threads->busy;
-  task->cost.slots = end - task->begin;
-  task->cost.time = wall_time() - start;
+void TaskWindow::run_on_pool(const TaskPtr& task) {
+  const Position end = task->run_native_phase(plan_, resources_, is_sparse());
+  if (lookahead_) lookahead_->task_finished(task->time_on_pool, task->asleep_in_reads);
 
   const Lock lock(mutex_);
   --on_pool_;
@@ -225,39 +203,12 @@ void TaskWindow::run_native_phase(const TaskPtr& task) {
 
 // The crew's side.
 
-// Returns where it stopped, which is early if the task has used up its allowance of memory.
-Position TaskWindow::run_user_phase(Task& task) const {
-  // The user's code cannot be run again, so its results are weighed a portion at a time. One
-  // portion takes half the budget if elements suddenly grow to 8 MiB.
+// The user's code cannot be run again, so its results are weighed a portion at a time. One portion
+// takes half the budget if elements suddenly grow to 8 MiB.
+Position TaskWindow::user_portion() const {
+  if (settings_.fixed_block_slots > 0) return kInfinite;
   const size_t elements = std::clamp<size_t>(resources_.memory->limit() >> 24, 4, 64);
-  const auto portion = static_cast<Position>(traits_.positions_of(elements));
-  const StopScope scope(&task.cancelled);
-  const Nanoseconds start = wall_time();
-  Position at = task.begin;
-  try {
-    Workspace workspace(resources_.threads);
-
-    size_t foreign = 0;
-    for (task.cost.held_bytes = 0; at < task.end && task.cost.held_bytes <= task.allowance;) {
-      const Position count =
-          settings_.fixed_block_slots > 0 ? task.end - at : std::min(portion, task.end - at);
-      const Block& block = task.blocks.emplace_back(
-          evaluate(plan_, consecutive(at, count), workspace, &task.prepared));
-      at += count;
-      if (block.values) foreign += foreign_bytes(*block.values);
-      task.cost.held_bytes = workspace.live_bytes() + foreign;
-    }
-    task.cost.peak_bytes += workspace.peak_bytes() / (at - task.begin);
-  } catch (const std::exception&) {
-    task.fatal = std::current_exception();
-    at = task.end;
-  }
-  task.prepared = {};
-  // The result may still hold what was prepared, as a filter's does.
-  if (task.workspace) task.cost.held_bytes += task.workspace->live_bytes();
-  task.cost.slots = at - task.begin;
-  task.cost.time = std::max(task.cost.time, wall_time() - start);
-  return at;
+  return static_cast<Position>(traits_.positions_of(elements));
 }
 
 void TaskWindow::serve_as_crew(size_t member) {
@@ -267,13 +218,13 @@ void TaskWindow::serve_as_crew(size_t member) {
   pthread_getcpuclockid(pthread_self(), &crew_clocks_.emplace_back());
   while (true) {
     wait_idly(lock, crew_needed_,
-              [&] { return closed_ || member >= crew_sizer_.size() || next_to_call(); });
+              [&] { return closed_ || member >= crew_size() || next_to_call(); });
     if (closed_) return;
-    if (member >= crew_sizer_.size()) {
+    if (member >= crew_size()) {
       wake_crew();  // It may have been woken in another's place.
       wait_idly(lock, crew_grown_, [&] {
-        if (member >= crew_sizer_.size()) benched_from_ = std::min(benched_from_, member);
-        return closed_ || member < crew_sizer_.size();
+        if (member >= crew_size()) benched_from_ = std::min(benched_from_, member);
+        return closed_ || member < crew_size();
       });
       continue;
     }
@@ -282,11 +233,12 @@ void TaskWindow::serve_as_crew(size_t member) {
     ++calling_;
     wake_crew();
     const Nanoseconds start = wall_time();
-    const bool is_small_crew = crew_sizer_.size() <= resources_.threads->limit;
+    const bool is_small_crew = crew_size() <= resources_.threads->limit;
     crew_sizer_.task_started(start);
     lock.unlock();
     const Nanoseconds cpu_start = thread_cpu_time();
-    const Position end = task->fatal ? task->end : run_user_phase(*task);
+    const Position end =
+        task->fatal ? task->end : task->run_user_phase(plan_, resources_, user_portion());
     Nanoseconds cpu_time = thread_cpu_time() - cpu_start;
     // On a busy machine, waiting for a core must not pass for code that sleeps.
     if (const Nanoseconds wall = wall_time() - start; is_small_crew && 2 * cpu_time < wall) {
@@ -314,7 +266,7 @@ void TaskWindow::serve_as_crew(size_t member) {
 // The consumer's side.
 
 void TaskWindow::hire(Lock& lock) {
-  while (mode_ == Mode::kCrew && hired_ < crew_sizer_.size()) {
+  while (mode_ == Mode::kCrew && hired_ < crew_size()) {
     const size_t member = hired_;
     lock.unlock();
     // Programs written for Grain read their thread's number from this name.
@@ -332,18 +284,21 @@ Nanoseconds TaskWindow::crew_cpu_time() const {
 }
 
 void TaskWindow::await_front(Lock& lock) {
-  // Idle workers followed by a starved consumer mean that it takes its elements in bursts.
-  if (std::exchange(had_time_to_spare_, false)) {
-    extra_depth_ = std::min(extra_depth_ + depth() / 2, 8 * (depth() - extra_depth_));
+  const auto note_starving = [this] {
+    if (!UrgencyScope::is_urgent()) return;
+    crew_sizer_.consumer_starved();
+    depth_sizer_.consumer_starved(wall_time(), usual_depth());
     launch();
-  }
-  crew_sizer_.consumer_starved();
+  };
+  note_starving();
   for (Nanoseconds cpu_before = -1; !front_is_ready();) {
     hire(lock);
     wait_briefly(lock, front_ready_, [this] { return front_is_ready(); });
+    note_starving();
     if (mode_ != Mode::kCrew || front_is_ready()) continue;
     const Nanoseconds cpu = crew_cpu_time();
-    if (cpu_before >= 0 && cpu - cpu_before < 2 * kMillisecond && calling_ >= crew_sizer_.size()) {
+    const bool is_asleep = cpu_before >= 0 && cpu - cpu_before < 2 * kMillisecond;
+    if (is_asleep && calling_ >= crew_size() && UrgencyScope::is_urgent()) {
       crew_sizer_.all_asleep();
       announce();
     }
@@ -361,8 +316,7 @@ void TaskWindow::start() {
 void TaskWindow::refill_current() {
   current_ = nullptr;
   Lock lock(mutex_);
-  if (idle_since_ != 0 && wall_time() - idle_since_ > 5 * kMillisecond) had_time_to_spare_ = true;
-  idle_since_ = 0;
+  depth_sizer_.consumer_came(wall_time(), ready_tasks(SIZE_MAX));
   started_ = true;
   launch();
   hire(lock);
@@ -400,7 +354,8 @@ void TaskWindow::seek(Position position) {
   for (const TaskPtr& task : abandoned) task->cancelled = true;
   if (lookahead_) lookahead_->pause();
   front_ = unit_origin_ = position;
-  started_ = had_time_to_spare_ = false;
+  started_ = false;
+  depth_sizer_.restart();
 }
 
 void TaskWindow::close() {

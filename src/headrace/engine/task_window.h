@@ -9,9 +9,10 @@
 
 #include "headrace/engine/budget.h"
 #include "headrace/engine/crew_sizer.h"
-#include "headrace/engine/evaluate.h"
+#include "headrace/engine/depth_sizer.h"
 #include "headrace/engine/lookahead.h"
 #include "headrace/engine/plan_traits.h"
+#include "headrace/engine/window_task.h"
 #include "headrace/plan/drops.h"
 
 namespace headrace {
@@ -55,52 +56,33 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
  private:
   enum class Mode { kNative, kCrew, kOnDemand };
 
-  struct Task {
-    enum class Phase { kPreparing, kPrepared, kCalling, kDone };
-
-    explicit Task(std::shared_ptr<Budget> budget) : memory(std::move(budget)) {}
-
-    // Guarded by the window's mutex.
-    Phase phase = Phase::kPreparing;
-    Position begin = 0;
-    Position end = 0;  // Moves closer if the slots turn out far larger than expected.
-    Reservation memory;
-    std::atomic<bool> cancelled{false};
-
-    // These belong to whichever thread the phase gives the task to.
-    size_t block_slots = 1;
-    Position lead_slots = 0;  // If it begins in mid-batch, its first block is the rest of that.
-    size_t allowance = 0;
-    Cost cost;
-    std::optional<Workspace> workspace;  // Of its latest block on the pool.
-    Prepared prepared;
-    std::deque<Block> blocks;
-    std::exception_ptr fatal;
-  };
-
+  using Task = WindowTask;
   using TaskPtr = std::shared_ptr<Task>;
   using Lock = std::unique_lock<std::mutex>;
 
   size_t user_buffer() const { return traits_.positions_of(settings_.user_buffer); }
+  Position user_portion() const;
 
   // These need the mutex.
+  size_t crew_size() const;
+  size_t usual_depth() const;
   size_t depth() const;
+  bool has_memory_for(size_t tasks_before, size_t bytes) const;
   TaskSize next_task_size() const;
   size_t pool_share() const;
   Position first_unread() const;
   void launch();
   void launch_task(std::deque<TaskPtr>::iterator place, Position begin, Position end,
                    const TaskSize& size);
-  bool front_is_ready() const;
+  size_t ready_tasks(size_t most) const;
+  bool front_is_ready() const { return ready_tasks(1) > 0; }
   TaskPtr next_to_call() const;
   void announce();
   void hire(Lock& lock);
   void await_front(Lock& lock);
   Nanoseconds crew_cpu_time() const;
 
-  Position make_native_blocks(Task& task) const;
-  void run_native_phase(const TaskPtr& task);
-  Position run_user_phase(Task& task) const;
+  void run_on_pool(const TaskPtr& task);
   void wake_crew();
   void serve_as_crew(size_t member);
   void refill_current();
@@ -111,7 +93,7 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   const Resources resources_;
   const Mode mode_;
   const PlanTraits traits_;
-  const std::shared_ptr<Lookahead> lookahead_ = Lookahead::of(plan_, length_, resources_.memory);
+  const std::shared_ptr<Lookahead> lookahead_ = Lookahead::of(plan_, length_, resources_);
 
   std::mutex mutex_;
   std::condition_variable front_ready_;
@@ -123,11 +105,9 @@ class TaskWindow : public std::enable_shared_from_this<TaskWindow> {
   bool started_ = false;
   bool closed_ = false;
   size_t on_pool_ = 0;
-  size_t extra_depth_ = 0;
-  Nanoseconds idle_since_ = 0;
-  bool had_time_to_spare_ = false;
   TaskSizer task_sizer_;
   CrewSizer crew_sizer_;
+  DepthSizer depth_sizer_{usual_depth()};
   size_t hired_ = 0;
   std::set<size_t> serving_;
   size_t calling_ = 0;

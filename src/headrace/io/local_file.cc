@@ -13,6 +13,8 @@
 #include "headrace/base/checksum.h"
 #include "headrace/base/fork.h"
 #include "headrace/io/read_ring.h"
+#include "headrace/io/read_wait.h"
+#include "headrace/io/storage.h"
 
 namespace headrace {
 namespace {
@@ -57,8 +59,12 @@ class LocalFile final : public File {
     const DescriptorPtr file = descriptor();
     const auto read_one = [&](const ReadRequest& request) { read_exactly(*file, request); };
     if (requests.size() < kFewestForRing || !suits_ring_) {
+      const ReadWait wait;
       std::ranges::for_each(requests, read_one);
-    } else if (!read_cached(file->number(), requests, read_one)) {
+    } else if (!read_cached(file->number(), requests, [&](const ReadRequest& request) {
+                 const ReadWait wait;
+                 read_one(request);
+               })) {
       suits_ring_ = false;
     }
     // A write sets the file's times before it alters the bytes, so this must follow the reads.
@@ -67,10 +73,16 @@ class LocalFile final : public File {
 
   void will_read(std::span<const Extent> extents) const override {
     const DescriptorPtr file = descriptor();
+    constexpr uint64_t kPage = 4096;
+    Extent run{0, 0};
     for (const Extent& extent : extents) {
-      posix_fadvise(file->number(), static_cast<off_t>(extent.offset),
-                    static_cast<off_t>(extent.size), POSIX_FADV_WILLNEED);
+      if (extent.offset - (run.offset + run.size) > kPage) {  // Wraps around if it lies before.
+        fetch_into_page_cache(*file, run);
+        run.offset = extent.offset;
+      }
+      run.size = extent.offset + extent.size - run.offset;
     }
+    fetch_into_page_cache(*file, run);
   }
 
  private:
@@ -169,6 +181,18 @@ class LocalFile final : public File {
 };
 
 }  // namespace
+
+void fetch_into_page_cache(const Descriptor& file, Extent extent) {
+  constexpr uint64_t kPiece = uint64_t{128} << 10;  // The kernel may ignore the rest of more.
+  constexpr uint64_t kLongest = uint64_t{64} << 20;
+  const uint64_t size = std::min(extent.size, kLongest);
+  for (uint64_t done = 0; done < size; done += kPiece) {
+    posix_fadvise(file.number(), static_cast<off_t>(extent.offset + done),
+                  static_cast<off_t>(std::min(kPiece, size - done)), POSIX_FADV_WILLNEED);
+  }
+  if (Fetches* fetches = Fetches::collecting(); fetches != nullptr && size > 0)
+    fetches->count_local(size);
+}
 
 FilePtr open_local_file(FilePath path) {
   return std::make_shared<LocalFile>(std::move(path), nullptr);

@@ -12,4 +12,7 @@ FilePtr open_local_file(FilePath path);
 // A file that cannot be opened again, as it has no name; it keeps `descriptor`.
 FilePtr adopt_local_file(FilePath path, DescriptorPtr descriptor);
 
+// Does not wait for it. See Fetches, which counts it.
+void fetch_into_page_cache(const Descriptor& file, Extent extent);
+
 }  // namespace headrace

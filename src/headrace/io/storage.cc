@@ -115,7 +115,7 @@ Fetches::Fetches(FunctionRef<void()> announce) {
 Fetches* Fetches::collecting() { return collector; }
 
 size_t Fetches::bytes() const {
-  size_t total = 0;
+  size_t total = local_bytes_;
   for (const TransferPtr& transfer : transfers_) total += transfer->request().extent.size;
   return total;
 }

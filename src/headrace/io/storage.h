@@ -43,7 +43,13 @@ class Fetches {
   void add(TransferPtr transfer) { transfers_.push_back(std::move(transfer)); }
   void keep(FilePtr file) { files_.push_back(std::move(file)); }
 
-  size_t requests() const { return transfers_.size(); }
+  // For a local file, whose bytes the kernel fetches and holds.
+  void count_local(size_t bytes) {
+    ++local_requests_;
+    local_bytes_ += bytes;
+  }
+
+  size_t requests() const { return transfers_.size() + local_requests_; }
   size_t bytes() const;
 
   // Until all have ended. Their errors are left to the reads.
@@ -52,6 +58,8 @@ class Fetches {
  private:
   std::vector<TransferPtr> transfers_;
   std::vector<FilePtr> files_;
+  size_t local_requests_ = 0;
+  size_t local_bytes_ = 0;
 };
 
 }  // namespace headrace

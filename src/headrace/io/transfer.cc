@@ -5,6 +5,7 @@
 
 #include "headrace/base/fork.h"
 #include "headrace/base/host.h"
+#include "headrace/io/read_wait.h"
 
 namespace headrace {
 namespace {
@@ -39,6 +40,7 @@ void Transfer::fail(std::exception_ptr error) {
 void Transfer::wait() {
   if (is_done_) return;
   std::unique_lock lock(mutex_);
+  const ReadWait waiting;
   wait_for_store(lock, finished_, [this] { return is_done_.load(); });
 }
 
