@@ -11,6 +11,7 @@ import shard_workloads
 import snapshot_workloads
 import statistics_workloads
 import token_workloads
+import tuning_workloads
 
 WORKLOADS = {
     **record_workloads.WORKLOADS,
@@ -22,6 +23,7 @@ WORKLOADS = {
     **token_workloads.WORKLOADS,
     **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
+    **tuning_workloads.WORKLOADS,
     **snapshot_workloads.WORKLOADS,
     **statistics_workloads.WORKLOADS,
 }

@@ -38,6 +38,11 @@ class TracedWait {
 nb::object next_element(Iterator& iterator) {
   const TracedWait wait;
   const DropsDiscarded drops;
+  // Before an element is taken, which a signal during the logging would lose.
+  if (const std::optional<Stall> stall = iterator.take_stall()) {
+    call(imported("headrace._tuning", "report_stall"),
+         {nb::int_(stall->waited).ptr(), nb::int_(stall->elapsed).ptr()});
+  }
   std::optional<Element> element;
   try {
     element = iterator.next();

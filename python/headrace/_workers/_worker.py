@@ -67,6 +67,7 @@ class Worker:
         self._transport = transport
         self._runners: dict[int, Runner] = {}
         self._filling: Outbox | None = None
+        self._began_filling = threading.Event()
         self._has_ended = threading.Event()
 
     def serve(self) -> None:
@@ -87,6 +88,7 @@ class Worker:
                 else:
                     self._begin(message, buffers.pop())
         self._has_ended.set()
+        self._began_filling.set()
         threads.shutdown(wait=False)
         for runner in self._runners.values():
             runner.close()
@@ -113,6 +115,7 @@ class Worker:
         outbox = Outbox(self._transport, message.task, self.notices)
         if runner.sends_partial_replies:
             self._filling = outbox
+            self._began_filling.set()
         try:
             runner.run(message.request, outbox)
             outbox.send()
@@ -128,7 +131,11 @@ class Worker:
 
     def _send_what_waits(self) -> None:
         while not self._has_ended.wait(_MOST_HOLDING_SECONDS / 2):
+            self._began_filling.clear()
             outbox = self._filling
-            if outbox and time.perf_counter() - outbox.began > _MOST_HOLDING_SECONDS / 2:
+            if outbox is None:
+                if not self._has_ended.is_set():
+                    self._began_filling.wait()  # An idle worker never wakes.
+            elif time.perf_counter() - outbox.began > _MOST_HOLDING_SECONDS / 2:
                 with contextlib.suppress(OSError):  # The task's own `send` will report it.
                     outbox.send_so_far()

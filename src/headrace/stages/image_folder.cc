@@ -11,6 +11,8 @@
 
 #include "headrace/base/fork.h"
 #include "headrace/base/host.h"
+#include "headrace/io/local_file.h"
+#include "headrace/io/read_wait.h"
 #include "headrace/io/remote_file.h"
 #include "headrace/plan/fetches_ahead.h"
 
@@ -43,7 +45,7 @@ class WholeFile {
 
   const std::string& name() const { return name_; }
   size_t size() const { return size_; }
-  void will_read() const { posix_fadvise(file_->number(), 0, 0, POSIX_FADV_WILLNEED); }
+  void will_read() const { fetch_into_page_cache(*file_, {0, size_}); }
 
   std::string_view read(Arena& arena) const {
     char* bytes = arena.allocate(size_);
@@ -115,6 +117,7 @@ Origin ImageFolder::origin(Position position) const {
 
 void ImageFolder::read_together(PositionSpan positions, std::string_view* contents,
                                 Arena& arena) const {
+  const ReadWait wait;
   std::vector<WholeFile> files;
   for (const Position position : positions) {
     files.emplace_back(FilePath(path_of(position, root_.name), path_of(position, root_.absolute)));
@@ -162,6 +165,11 @@ std::vector<FilePtr> ImageFolder::fetch(PositionSpan positions) const {
 }
 
 void ImageFolder::will_read(PositionSpan positions) const {
+  if (!is_remote()) {
+    for (const Position position : positions)
+      WholeFile(path_of(position, root_.absolute)).will_read();
+    return;
+  }
   for (FilePtr& file : fetch(positions)) {
     if (Fetches* fetches = Fetches::collecting()) fetches->keep(std::move(file));
   }
