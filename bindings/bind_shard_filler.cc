@@ -37,13 +37,15 @@ class ShardFiller {
     const auto deadline = std::chrono::steady_clock::now() + kMoment;
     std::vector<std::string_view> elements;
     std::vector<ColumnPtr> owners;
+    FailurePtr failure;
     size_t held = 0;
     bool goes_on = true;
     while (elements.size() < std::min(most, kMostElements) && held < kMostBytes) {
       std::optional<Element> element = iterator.next();
       goes_on = element.has_value();
       if (!goes_on) break;
-      if (element->failure) raise_failure(*element->failure);
+      failure = element->failure;
+      if (failure) break;
       elements.push_back(element->column ? bytes_in(*element->column, element->row)
                                          : stored::kHole);
       held += elements.back().size();
@@ -56,6 +58,8 @@ class ShardFiller {
       for (const std::string_view element : elements) add(element);
     }
     log_notices();
+    // It may be the StopIteration that ends a stream, so what came before it has to count.
+    if (failure) raise_failure(*failure);
     return goes_on;
   }
 

@@ -176,6 +176,37 @@ def test_a_failure_is_raised_unless_it_is_skipped(tmp_path):
     assert [i for i in range(25) if snapshot[i] is None] == [3]
 
 
+@pytest.mark.parametrize("last", [9, 14])
+def test_stop_iteration_ends_a_stream_but_not_a_map_dataset(tmp_path, last):
+    def stopping(number):
+        return next(iter([number] if number <= last else []))
+
+    stream = MapDataset.range(25).to_iter_dataset().map(stopping)
+    assert list(stream.snapshot(tmp_path / "a")) == list(range(last + 1))
+    with pytest.raises(RuntimeError, match=f"after {last + 1} of its 25"):
+        MapDataset.range(25).map(stopping).snapshot(tmp_path / "b")
+
+
+def test_a_generator_needs_no_state(tmp_path):
+    class Squares(headrace.IterDataset):
+        def __iter__(self):
+            return (number**2 for number in range(25))
+
+    assert list(Squares().snapshot(tmp_path)) == list(Squares())
+
+
+def test_a_lambda_may_move(tmp_path):
+    paths = MapDataset.range(5).map(lambda number: -number).snapshot(tmp_path).paths
+    assert MapDataset.range(5).map(lambda number: -number).snapshot(tmp_path).paths == paths
+
+
+def test_it_never_replaces_its_own_source(tmp_path):
+    second = MapDataset.range(25).snapshot(tmp_path / "a").map(str).snapshot(tmp_path / "b")
+    with pytest.raises(ValueError, match="its own source"):
+        second.map(str).snapshot(tmp_path / "b")
+    assert second[24] == "24"
+
+
 def test_a_copy_opens_without_its_sources(tmp_path):
     ds = parsed(tmp_path)
     expected, fingerprint = list(ds), ds.snapshot(tmp_path / "snapshot").fingerprint()

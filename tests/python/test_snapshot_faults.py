@@ -242,6 +242,20 @@ def test_without_locks_one_of_many_writes(lockless):
     assert list(headrace.load_snapshot(lockless)) == ELEMENTS
 
 
+@pytest.mark.parametrize("store", ["gs"], indirect=True)
+def test_in_a_bucket(store):
+    function, url = Counted(), f"{store.url}/snapshot"
+
+    def take(_):
+        return list(as_map(function).snapshot(url, storage_options=store.options))
+
+    assert in_parallel(take, range(3)) == [ELEMENTS] * 3
+    assert sorted(function.calls) == list(range(35))
+    first, *_ = headrace.load_snapshot(url, storage_options=store.options).paths
+    headrace._storage.write_bytes(first, b"damaged")
+    assert take(None) == ELEMENTS
+
+
 def test_a_writer_that_was_taken_for_dead_gives_way(lockless, monkeypatch):
 
     monkeypatch.setattr(turns.Turn, "_is_renewed", lambda self, lease: False)

@@ -1,6 +1,7 @@
 """What a snapshot says of itself."""
 
 import dataclasses
+import errno
 import hashlib
 import json
 import re
@@ -16,6 +17,7 @@ SHARD_NAME = re.compile(r"snapshot-[0-9]{5,}-[0-9a-f]{16}\.array_record")
 _FORMAT = "headrace.snapshot"
 _VERSION = 1
 _MOST_BYTES = 1 << 30
+_MOST_RETRIES = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +96,23 @@ def _checked(body: dict[str, Any]) -> Manifest:
     return manifest
 
 
+def _content_of(path: str) -> bytes:
+    """A writer may replace the file between its opening and its reading."""
+    for _ in range(_MOST_RETRIES):
+        try:
+            return _storage.open_binary(path).read(_MOST_BYTES)
+        except (DataError, OSError) as error:
+            if isinstance(error, OSError) and error.errno != errno.ESTALE:
+                raise
+    return _storage.open_binary(path).read(_MOST_BYTES)
+
+
 def read(folder: str) -> Manifest:
     """Damage is a DataError, and a later version a plain ValueError."""
     path = _storage.join(folder, NAME)
-    file, name = _storage.open_binary(path), _storage.urls.without_secrets(path)
+    content, name = _content_of(path), _storage.urls.without_secrets(path)
     try:
-        body = json.loads(file.read(_MOST_BYTES))
+        body = json.loads(content)
         if body["format"] != _FORMAT:
             raise ValueError("it is of another format")
         if not (version := body["version"]) > _VERSION:

@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import os
 from typing import Any
 
 from headrace import _fingerprint, _seeds
 from headrace._dataset import MapDataset
 from headrace._fingerprint import files, stages
 from headrace._fingerprint.values import digest_of
+from headrace._snapshot.dataset import Snapshot
 from headrace._snapshot.manifest import Manifest
 
 
@@ -26,6 +28,11 @@ class Recipe:
     def contents(self) -> str:
         """This reads the sources, so that a copy of them, or a new date, makes nothing stale."""
         return digest_of(list(map(files.content_of, stages.Listing(self.ds).sources)))
+
+    def reads_snapshot_in(self, folder: str) -> bool:
+        sources = stages.Listing(self.ds).sources
+        folders = (os.path.dirname(each.paths[0]) for each in sources if isinstance(each, Snapshot))
+        return os.path.realpath(folder) in map(os.path.realpath, folders)
 
     def empty_manifest(self) -> Manifest:
         lines = list(self._description.stages)

@@ -108,6 +108,8 @@ class _Visit:
 
     def _write(self, turn: Turn) -> Manifest:
         found, recipe = self._own_manifest(), self._recipe
+        if recipe.reads_snapshot_in(self._folder.path):
+            raise ValueError(f"The snapshot in {self._folder.name} would replace its own source.")
         if found is not None and not recipe.is_fresh(found):
             log.warning(
                 "The snapshot in %s is written anew, as its sources have changed.",

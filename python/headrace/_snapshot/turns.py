@@ -147,7 +147,12 @@ class Turn:
         return rivals
 
     def _is_renewed(self, lease: str) -> bool:
-        stamp = _storage.stamp(self._path(lease))
+        try:
+            stamp = _storage.stamp(self._path(lease))
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return True  # It was replaced just now.
         if lease not in self._seen or self._seen[lease][0] != stamp:
             self._seen[lease] = stamp, time.monotonic()
         return time.monotonic() - self._seen[lease][1] < LEASE_SECONDS

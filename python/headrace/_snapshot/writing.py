@@ -52,8 +52,15 @@ def _next_of(iterator: Any) -> bytes | None:
     return next((element or elements.HOLE for element in iterator), None)
 
 
+def _take_some(filler: _native.ShardFiller, iterator: Any, until: int) -> bool:
+    try:
+        return bool(filler.take_some(iterator._engine, until - filler.records))
+    except StopIteration:  # A user's function ends a stream so.
+        return False
+
+
 def _take(filler: _native.ShardFiller, iterator: Any, records: int) -> None:
-    while filler.records < records and filler.take_some(iterator._engine, records - filler.records):
+    while filler.records < records and _take_some(filler, iterator, records):
         pass
 
 
@@ -178,6 +185,11 @@ class Writer:
                     break
                 self._publish(manifest_of(sequel=Sequel(state, _digest_of(first))), sweeps)
                 sweeps = False
+        if not recipe.is_stream and (records := manifest_of().records) != len(recipe.ds):
+            raise RuntimeError(
+                f"The dataset ended after {records:,} of its {len(recipe.ds):,} elements. "
+                "A function of the pipeline may have raised StopIteration."
+            )
         return self._publish(manifest_of(), sweeps=True)
 
     def _is_in_place(self, first: bytes | None, sequel: Sequel) -> bool:
@@ -202,7 +214,7 @@ class Writer:
                 and filler.records < SHARD_RECORDS
                 and time.monotonic() < deadline
             ):
-                goes_on = filler.take_some(iterator._engine, SHARD_RECORDS - filler.records)
+                goes_on = _take_some(filler, iterator, SHARD_RECORDS)
         return self._listed(name, filler, state), goes_on
 
     def _publish(self, contents: Manifest, sweeps: bool) -> Manifest:
