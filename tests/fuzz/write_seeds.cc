@@ -10,6 +10,7 @@
 #include "headrace/formats/array_record_options.h"
 #include "headrace/formats/chunk_records.h"
 #include "headrace/formats/example.h"
+#include "headrace/formats/stored_element.h"
 #include "headrace/formats/tfrecord_writer.h"
 
 namespace headrace {
@@ -160,6 +161,14 @@ void tfds_seeds(Sink add) {
   }
 }
 
+void stored_element_seeds(Sink add) {
+  Workspace workspace;
+  const ColumnPtr inner = dict_column({{"b", bytes_column({"text"})}});
+  const ColumnPtr outer =
+      dict_column({{"a", array_column(DType::kInt16, {2, 1}, {1, 2})}, {"c", inner}});
+  add("stored_element", stored::byte_strings(*stored::encode(*outer, workspace)).at(0));
+}
+
 }  // namespace
 }  // namespace headrace
 
@@ -176,6 +185,7 @@ int main(int argc, char** argv) try {
   for (const std::string& file : headrace::image::sample_images()) add("image", file);
   headrace::tar_seeds(add);
   headrace::tfds_seeds(add);
+  headrace::stored_element_seeds(add);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

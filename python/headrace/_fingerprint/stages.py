@@ -13,6 +13,11 @@ Arguments = dict[str, Any]
 Rule = Callable[[Any], tuple[str, Arguments] | None]
 
 
+def _name(function: Any) -> str:
+    """Without a lambda's place, which moves whenever a line is added above it."""
+    return "<lambda>" if (name := name_of(function)).startswith("<lambda") else name
+
+
 def _stage(name: str, **attributes: str) -> Rule:
     return lambda node: (name, {key: getattr(node, each) for key, each in attributes.items()})
 
@@ -24,16 +29,16 @@ def _unseen(node: Any) -> None:
 def _step(node: Any) -> tuple[str, Arguments]:
     step = node._step
     seed = {} if step.seed is None else {"seed": int(step.seed)}
-    return step.method, {"with": step.operator or name_of(step.transform), **seed}
+    return step.method, {"with": step.operator or _name(step.transform), **seed}
 
 
 def _flat_map(node: Any) -> tuple[str, Arguments]:
     is_python = node._runs_user_code()
-    return "flat_map", {"with": name_of(node._transform) if is_python else node._transform}
+    return "flat_map", {"with": _name(node._transform) if is_python else node._transform}
 
 
 def _batch(node: Any) -> tuple[str, Arguments]:
-    function = {} if node._batch_fn is None else {"with": name_of(node._batch_fn)}
+    function = {} if node._batch_fn is None else {"with": _name(node._batch_fn)}
     return "batch", {"size": node._size, "drop_remainder": bool(node._drop_remainder), **function}
 
 
@@ -108,7 +113,7 @@ RULES: dict[str, Rule] = {
     "RepeatMapDataset": _stage("repeat", epochs="_epochs", reseed="_reseed"),
     "SeededIterDataset": _unseen,  # The stages that use a seed have theirs.
     "SeededMapDataset": _unseen,
-    "SelectMapDataset": lambda node: ("select", {"with": name_of(node._selection)}),
+    "SelectMapDataset": lambda node: ("select", {"with": _name(node._selection)}),
     "ShardedBatchMapDataset": lambda node: (
         "batch_sharded",
         {"size": node._size, "index": node._shard.shard_index, "count": node._shard.shard_count},
