@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRARIES IMPORTED_TARGET
-  libbrotlidec libbrotlienc libhwy libisal libjpeg libpng liburing libwebp libwebpdemux libxxhash
+  libbrotlidec libbrotlienc libhwy libhwy-contrib libisal libjpeg libpng liburing libwebp libwebpdemux libxxhash
   libutf8proc libzstd simdjson zlib)
 find_library(HIGHWAYHASH highwayhash)
 find_library(SNAPPY snappy)
