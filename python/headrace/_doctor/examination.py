@@ -1,0 +1,259 @@
+"""The runs that the doctor makes, and how it divides its time among them."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import _watching
+from headrace._cli.survey import size_text
+from headrace._doctor import findings, graph, machine, model, remedies, trial
+from headrace._doctor.model import Limit
+from headrace._doctor.profile import Profile, source_names
+from headrace._doctor.remedies import WORTHWHILE_GAIN, Case, Remedy
+from headrace._doctor.report import Advice, Report
+from headrace._doctor.roles import Role, cores_for, roles_in
+from headrace._doctor.subject import Kind, dataset_of
+from headrace._doctor.trial import Run
+from headrace._map_datasets import SourceMapDataset
+from headrace._tracing import trace
+from headrace.sources._records import RecordDataSource
+
+# Shares of the whole time. A run's share counts from its first element.
+_MAIN_RUN = 0.25
+_MAIN_LIMIT = 0.9
+_SHORT_RUN = 0.1
+_SAMPLING = 0.03
+_TRIAL = 0.22
+_SHORTEST_RUN = 0.05
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """For users' functions that draw from the global generators."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _is_in_memory(node: Any) -> bool:
+    if not isinstance(node, SourceMapDataset) or isinstance(node._source, RecordDataSource):
+        return False
+    return not node._runs_user_code() and not isinstance(node._source, np.memmap)
+
+
+class _Examination:
+    def __init__(self, given: Any, step_time: float | None, seconds: float) -> None:
+        self._end = time.perf_counter() + seconds
+        self.ds, self._kind = dataset_of(given)
+        self._step_time = step_time
+        self._seconds = seconds
+        self._cores = cores_for(self.ds)
+        self._opened = self.ds  # With the inputs of every interleave in sight.
+        self._roles = list(roles_in(self.ds, self._cores))
+        self._needs_this_thread = False
+        self.notes: list[str] = []
+
+    def _left(self) -> float:
+        return self._end - time.perf_counter()
+
+    def _measure(self, build: Callable[[], Any], share: float, limit: float) -> Run:
+        return trial.measure(
+            lambda: graph.isolated(build()),
+            share * self._seconds,
+            min(limit * self._seconds, self._left()),
+            source_names(self._roles),
+            self._needs_this_thread,
+        )
+
+    def _try(self, what: str, build: Callable[[], Any], share: float, limit: float) -> Run | None:
+        """A variant of the pipeline may fail where the user's own does not."""
+        if self._left() < _SHORTEST_RUN * self._seconds:
+            return None
+        try:
+            run = self._measure(build, share, limit)
+        except Exception as error:
+            self.notes.append(f"Trying {what} raised {type(error).__name__}: {error}")
+            raise _TrialError from error
+        return run if run.is_steady else None
+
+    def _as_given(self) -> Run:
+        try:
+            return self._measure(lambda: self.ds, _MAIN_RUN, _MAIN_LIMIT)
+        except Exception:
+            if not any(role.is_inline and role.node._runs_user_code() for role in self._roles):
+                raise
+        # It would run on the trainer's thread, and some code, such as SQLite's, insists on that.
+        self._needs_this_thread = True
+        return self._measure(lambda: self.ds, _MAIN_RUN, _MAIN_LIMIT)
+
+    def _profile(self, run: Run) -> Profile:
+        if run.rate and any(graph.hides_inputs(role.node) for role in self._roles):
+            opened, roles = graph.opened(self.ds), self._roles
+            self._roles, inside = list(roles_in(opened, self._cores)), None
+            with contextlib.suppress(_TrialError):
+                inside = self._try("the interleave's inputs", lambda: opened, _SHORT_RUN, _TRIAL)
+            if inside is None:
+                self._roles = roles
+            else:
+                self._opened, run = opened, inside
+                self.notes.append("The stages are those of the interleave's first inputs.")
+        return Profile(run, self._roles, self._cores)
+
+    def _from_memory(self, cuts: Sequence[Role]) -> tuple[float, float] | None:
+        """The rate with all that they make in a cache, and the bytes which that would take."""
+        sizes = []
+
+        def build() -> Any:
+            nodes = [cut.node for cut in cuts]
+            ds, size = graph.from_memory(self._opened, nodes, _SAMPLING * self._seconds)
+            sizes.append(size)
+            return ds
+
+        with contextlib.suppress(_TrialError):
+            if (run := self._try("a cache", build, _SHORT_RUN, _TRIAL)) and run.rate:
+                return run.rate, sizes[0]
+        return None
+
+    def _input(self, profile: Profile, rate: float) -> tuple[dict[str, Any], float]:
+        """The rates cold and cached, and the one to expect in the long run."""
+        sources = [r for r in self._roles if r.is_source and not _is_in_memory(r.node)]
+        if not sources:
+            basis = "The sources are in memory already."
+            return {"cold_rate": rate, "cached_rate": rate, "basis": basis}, rate
+        cached = self._from_memory(sources)
+        # Two runs differ by chance too, but the sources cannot cost more than their own time.
+        most = 1.1 * profile.predict(profile.without({role.name for role in sources}), rate)
+        cached_rate = cached and max(rate, min(cached[0], most))
+        cold, lasting, basis = self._cold(sources, profile, rate)
+        return {"cold_rate": cold, "cached_rate": cached_rate, "basis": basis}, lasting
+
+    def _cold(self, sources: list[Role], profile: Profile, rate: float) -> tuple[float, float, str]:
+        as_found = "Cold is the source as it was found, with whatever it had cached."
+        readers = [getattr(role.node, "_source", None) for role in sources]
+        ours = [each for each in readers if isinstance(each, RecordDataSource)]
+        files = machine.Files.sample([path for each in ours for path in each.paths])
+        records = sum(map(profile.records_read, {type(each).__name__ for each in ours}))
+        if files is None or not records or self._left() < _SHORTEST_RUN * self._seconds:
+            return rate, rate, as_found
+        record_bytes = files.total_bytes / sum(map(len, ours))
+        is_shuffled = any(stage["name"] == "shuffle" for stage in profile.rows())
+        read_bytes = record_bytes if is_shuffled else math.inf
+        speed = files.uncached_bytes_per_second(read_bytes, _SAMPLING * self._seconds)
+        if speed is None:
+            return rate, rate, as_found
+        cold = speed / (records * record_bytes)
+        basis = "Cold is estimated from reads that bypass the page cache. The files take "
+        basis += size_text(files.total_bytes)
+        misses = 1 - machine.memory_bytes() / files.total_bytes
+        if misses <= 0:
+            return min(rate, cold), rate, f"{basis} and fit in it, so only the first epoch is cold."
+        basis += f", so at least {misses:.0%} of each epoch is cold."
+        return min(rate, cold), min(rate, cold / misses), basis
+
+    def _tried(self, remedy: Remedy, limit: float) -> Iterator[Advice]:
+        advice = remedy.advice
+        with contextlib.suppress(_TrialError):
+            run = self._try(f"`{advice.code}`", lambda: remedy.apply(self.ds), _TRIAL, limit)
+            rate = run and run.rate
+            yield dataclasses.replace(advice, rate=rate, tried=True) if rate else advice
+
+    def _cache_advice(self, case: Case) -> Iterator[Advice]:
+        if not (places := case.cache_places()) or not (found := self._from_memory(places)):
+            return
+        rate, size = found
+        room = machine.memory_bytes() / 2
+        if 0 < size < math.inf:
+            rate = model.blended(rate, case.rate, min(1.0, room / size))
+            yield case.cache_advice(places[0], rate, size, room)
+
+    def _advice(self, case: Case) -> list[Advice]:
+        # A trial of worker processes needs most of the time that is left, to start them.
+        found = [each for remedy in case.remedies() for each in self._tried(remedy, 2 * _TRIAL)]
+        found += self._cache_advice(case)
+        found = [each for each in found if each.rate >= WORTHWHILE_GAIN * case.rate]
+        # A cache does nothing for the first epoch, so what helps at once goes first.
+        return found or list(case.service_advice())
+
+    def findings(self) -> dict[str, Any]:
+        if any(graph.joins_others(role.node) for role in self._roles):
+            self.notes.append("It read the whole stream as a job of its own, to disturb no other.")
+        run = self._as_given()
+        profile = self._profile(run)
+        culprit, limit = profile.model.bottleneck()
+        name = culprit.name if culprit and (run.rate or not run.passes) else None
+        stuck = [role.name for role in self._roles if role.code in run.stuck_in]
+        if stuck and not run.passes and not profile.has_called(stuck[0]):
+            name, limit = stuck[0], Limit.UNKNOWN
+        limit = limit if name else Limit.UNKNOWN
+
+        rates: dict[str, Any] = {"cold_rate": None, "cached_rate": None, "basis": ""}
+        stall, advice, predictions = None, [], []
+        if run.rate is not None:
+            rates, lasting = self._input(profile, run.rate)
+            predictions = list(findings.predictions(profile, run.rate))
+            step, inline = self._step_time, profile.inline_seconds()
+            stall = model.stall(step, lasting, rates["cached_rate"], inline) if step else None
+            if step and stall and stall.stalls and run.rate * (step + inline) > WORTHWHILE_GAIN:
+                is_dataset = self._kind is Kind.DATASET
+                advice += [remedies.prefetch_advice(run.rate, inline)] if is_dataset else []
+            if culprit is not None and (not step or run.rate * step < 1):
+                enough = 1.2 / step if step else math.inf
+                case = (self.ds, self._kind, self._roles, profile, run.rate, enough, culprit, limit)
+                advice = self._advice(Case(*case)) + advice
+            cached = [each.rate for each in advice if ".cache(" in each.code]
+            if best := max([*cached, rates["cached_rate"] or 0]):
+                predictions.append({"resource": "cache", "amount": 1, "rate": best})
+
+        held = min(1.0, profile.gil_share())
+        return {
+            "summary": list(findings.summary(run, stall, name, limit)),
+            "rate": run.rate,
+            "first_element_seconds": run.first_seconds,
+            "cores": self._cores,
+            "cores_busy": profile.cores_busy,
+            "bottleneck": name,
+            "limit": limit.value,
+            "gil": {"is_limit": limit is Limit.GIL, "held": held},
+            "input": rates,
+            "stall": stall
+            and dataclasses.asdict(stall)
+            | {"ideal_rate": 1 / stall.step_seconds, "stalls": stall.stalls},
+            "stages": profile.rows(),
+            "predictions": predictions,
+            "advice": list(map(dataclasses.asdict, advice)),
+            "notes": [*findings.notes(run, profile), *self.notes],
+        }
+
+
+class _TrialError(Exception):
+    """A variant of the pipeline failed, and the notes say how."""
+
+
+def examine(given: Any, step_time: float | None, seconds: float, storage: bool) -> Report:
+    examination = _Examination(given, step_time, seconds)
+    with _random_state_kept():
+        with _watching.closely():
+            found = examination.findings()
+        cuts = None
+        if storage:
+            from headrace._doctor.storing import compare_cuts
+
+            cuts = compare_cuts(graph.isolated(examination.ds), seconds)
+    return Report({**found, "storage": cuts})
+
+
+def write_trace(given: Any, path: os.PathLike[str], seconds: float, limit: float) -> None:
+    """Of the pipeline as it is, without the variants that an examination runs."""
+    ds = graph.isolated(dataset_of(given)[0])
+    with trace(path):
+        trial.measure(lambda: ds, seconds, limit, on_this_thread=True)

@@ -1,0 +1,203 @@
+"""Variants of a pipeline to measure. Each is a copy; the user's datasets are never changed."""
+
+import copy
+import dataclasses
+import math
+import sys
+import time
+import types
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from headrace._dataset import MapDataset
+from headrace._iter_datasets import PrefetchIterDataset
+from headrace._lowering import ancestry
+from headrace._map_datasets import SourceMapDataset, is_endless
+from headrace._options import ReadOptions
+from headrace._streams import InterleaveIterDataset
+from headrace._workers._distribute import _Distributed
+
+_LARGEST_COPY = 4 << 20
+_SAMPLE_ELEMENTS = 4096
+_SAMPLE_BYTES = 128 << 20
+
+
+def is_ours(node: Any) -> bool:
+    return type(node).__module__.startswith("headrace.")
+
+
+def _is_list(inputs: Any) -> bool:
+    return isinstance(inputs, list | tuple)
+
+
+def inputs_of(node: Any) -> list[Any]:
+    """The datasets that a node reads, as far as they exist before it runs."""
+    if isinstance(node, InterleaveIterDataset) and _is_list(node._datasets):
+        return [each for each in node._datasets if each is not None]
+    if isinstance(node, SourceMapDataset) and isinstance(node._source, MapDataset):
+        return [node._source]
+    # The engine sees into a user's stream, through its iterator's parents, but into no other.
+    return list(node._parents) if is_ours(node) or not isinstance(node, MapDataset) else []
+
+
+def nodes_of(ds: Any) -> Iterator[Any]:
+    """From the consumer to the sources."""
+    pending = [ds]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(inputs_of(node))
+
+
+def rebuilt(ds: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A copy in which `change(node, copy of it)` stands for each node. Users' are not entered."""
+    if not is_ours(ds):
+        return change(ds, ds)
+    clone = copy.copy(ds)
+    inputs = [rebuilt(each, change) for each in inputs_of(ds)]
+    if isinstance(ds, InterleaveIterDataset) and inputs:
+        clone._datasets = inputs
+    elif isinstance(ds, SourceMapDataset) and inputs:
+        (clone._source,) = inputs
+    else:
+        clone._parents = tuple(inputs)
+    return change(ds, clone)
+
+
+class _SmallFile:
+    def __init__(self) -> None:
+        self._size = 0
+
+    def write(self, data: Any) -> None:
+        self._size += memoryview(data).nbytes
+        if self._size > _LARGEST_COPY:
+            raise OverflowError("too large to copy")
+
+
+def _own(code: Any, memo: dict[int, Any]) -> Any:
+    """The user's object or function with state of its own, if that is small and can be copied."""
+    try:
+        cloudpickle.dump(code, _SmallFile())
+        if not isinstance(code, types.FunctionType) or not code.__closure__:
+            return copy.deepcopy(code, memo)
+        for cell in code.__closure__:
+            memo.setdefault(id(cell), types.CellType(copy.deepcopy(cell.cell_contents, memo)))
+        cells = tuple(memo[id(cell)] for cell in code.__closure__)
+        twin = types.FunctionType(code.__code__, code.__globals__, code.__name__, None, cells)
+        twin.__defaults__, twin.__kwdefaults__ = code.__defaults__, code.__kwdefaults__
+        vars(twin).update(vars(code))
+    except Exception:  # Whatever the user's `__reduce__` raises.
+        return code
+    return twin
+
+
+def isolated(ds: Any) -> Any:
+    """A copy whose run leaves no trace in a filter's memory, or in the jobs of a service."""
+    memo: dict[int, Any] = {}
+
+    def change(node: Any, clone: Any) -> Any:
+        if not is_ours(node):
+            return _own(node, memo)
+        step = getattr(node, "_step", None)
+        if step is not None and step.operator is None:
+            clone._step = dataclasses.replace(step, transform=_own(step.transform, memo))
+        for name in ("_transform", "_batch_fn", "_operation"):
+            if getattr(node, name, None) is not None:
+                setattr(clone, name, _own(getattr(node, name), memo))
+        if joins_others(node):
+            clone._placement = dataclasses.replace(node._placement, shard=None, share=None)
+        return clone
+
+    return rebuilt(ds, change)
+
+
+def joins_others(node: Any) -> bool:
+    """Whether it reads a stream of the service along with other consumers."""
+    place = node._placement if isinstance(node, _Distributed) else None
+    return bool(place and place.address and (place.shard or place.share))
+
+
+def hides_inputs(node: Any) -> bool:
+    """An interleave that opens its inputs as it goes keeps no statistics of them."""
+    if not isinstance(node, InterleaveIterDataset):
+        return False
+    return len(inputs_of(node)) != len(node._datasets) or len(node._datasets) > node._cycle_length
+
+
+def opened(ds: Any) -> Any:
+    """With each such interleave cut down to its first cycle."""
+
+    def change(node: Any, clone: Any) -> Any:
+        if hides_inputs(node):
+            first = (node._datasets[i] for i in range(min(len(node._datasets), node._cycle_length)))
+            clone._datasets = [opened(each) for each in first if each is not None]
+        return clone
+
+    return rebuilt(ds, change)
+
+
+def with_read_options(ds: Any, options: ReadOptions) -> Any:
+    if isinstance(ds, MapDataset):
+        return ds.to_iter_dataset(options)
+
+    def change(node: Any, clone: Any) -> Any:
+        if isinstance(node, PrefetchIterDataset):
+            clone._read_options = options
+        return clone
+
+    return rebuilt(ds, change)
+
+
+def size_of(element: Any) -> int:
+    if isinstance(element, dict | list | tuple):
+        return sum(map(size_of, element.values() if isinstance(element, dict) else element))
+    return element.nbytes if isinstance(element, np.ndarray) else sys.getsizeof(element)
+
+
+def _first_elements(ds: Any, seconds: float) -> list[Any]:
+    elements: list[Any] = []
+    size, end = 0, time.perf_counter() + seconds
+    iterator = iter(ds.with_resources())
+    try:
+        for element in iterator:
+            elements.append(element)
+            size += size_of(element)
+            is_enough = size > _SAMPLE_BYTES or len(elements) == _SAMPLE_ELEMENTS
+            if is_enough or time.perf_counter() > end:
+                break
+    finally:
+        iterator.close()
+    return elements
+
+
+def _sample_in_memory(ds: Any, seconds: float) -> tuple[Any, float]:
+    """A stand-in of the same length, which repeats a few cached elements; and their mean size."""
+    if not isinstance(ds, MapDataset):
+        elements = _first_elements(ds, seconds)
+        stand_in = MapDataset.source(elements).cache().repeat().to_iter_dataset()
+    else:
+        length = len(ds)
+        stride = 1 if is_endless(length) else max(1, length // _SAMPLE_ELEMENTS)
+        cached = ds[: stride * _SAMPLE_ELEMENTS : stride].cache()
+        elements = _first_elements(cached.to_iter_dataset(allow_nones=True), seconds)
+        if not elements:
+            return ds, 0.0
+        stand_in = cached[: len(elements)].repeat()
+        stand_in = stand_in if is_endless(length) else stand_in[:length]
+    return stand_in, sum(map(size_of, elements)) / max(1, len(elements))
+
+
+def from_memory(ds: Any, cuts: Collection[Any], seconds: float) -> tuple[Any, float]:
+    """The pipeline as it would run if all that the `cuts` make were cached, and its size."""
+    samples = {id(cut): _sample_in_memory(isolated(cut), seconds / len(cuts)) for cut in cuts}
+    size = sum(samples[id(cut)][1] * _records_in(cut) for cut in cuts)
+    return rebuilt(ds, lambda node, clone: samples.get(id(node), (clone,))[0]), size
+
+
+def _records_in(ds: Any) -> float:
+    if not isinstance(ds, MapDataset):
+        return math.inf
+    finite = (len(node) for node in ancestry(ds) if not is_endless(len(node)))
+    return next(finite, math.inf)
