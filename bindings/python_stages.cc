@@ -76,10 +76,17 @@ class PythonSource final : public Source {
   std::optional<WeakFunction> get_many_;
 };
 
+// What a trace calls the work on one block. Statistics and errors name the single steps.
+std::string block_name(const Steps& steps) {
+  std::string name = "block";
+  for (const auto& step : steps) name += (step == steps[0] ? " of " : ", ") + step->meter()->name;
+  return name;
+}
+
 class PythonRun final : public ElementStage {
  public:
   explicit PythonRun(Steps steps)
-      : ElementStage(steps.at(0)->meter()->name, Venue::kUser), steps_(std::move(steps)) {}
+      : ElementStage(block_name(steps), Venue::kUser), steps_(std::move(steps)) {}
 
   Block apply(const ColumnPtr& input, PositionSpan positions,
               Workspace& /*workspace*/) const override {

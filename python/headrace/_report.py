@@ -60,7 +60,7 @@ class StageStats:
         skips: The elements that it dropped.
         counts: What only some stages count. A mixture has `"drawn"`, by source. A stage that packs
             or pads has `"tokens"`, `"padding"` and perhaps `"truncated"`, by field.
-        wall_seconds: Like `cpu_seconds`, but with the stage's own waiting, as for storage or a lock.
+        wall_seconds: Like `cpu_seconds`, with the stage's own waiting, as for storage or a lock.
     """
 
     name: str

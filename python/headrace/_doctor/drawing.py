@@ -4,6 +4,7 @@ A chart's coordinates are percentages, so it fills any width while its lettering
 """
 
 import html
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -63,7 +64,7 @@ def curve(
 
     places = [(_percent((i + 0.5) / len(points)), level(p[1])) for i, p in enumerate(points)]
     pieces = [across("axis", floor), *(across(colour, level(value)) for colour, value in marks)]
-    for (x1, y1), (x2, y2) in zip(places, places[1:], strict=False):
+    for (x1, y1), (x2, y2) in itertools.pairwise(places):
         pieces.append(tag("line", class_="trend", x1=x1, y1=y1, x2=x2, y2=y2))
     for (name, _, label), (x, y) in zip(points, places, strict=True):
         pieces += [

@@ -54,7 +54,9 @@ svg { display: block; width: 100%; }
 .prepare { fill: var(--prepare); background: var(--prepare); }
 .legend { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 10px 0; padding: 0; }
 .legend li { list-style: none; font-size: 13px; }
-.legend i { display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 2px; }
+.legend i {
+  display: inline-block; width: 10px; height: 10px; margin-right: 6px; border-radius: 2px;
+}
 .legend i.now, .legend i.needed { width: 18px; height: 4px; border-radius: 0; }
 .legend i.now { border-top: 2px dotted var(--faint); }
 .legend i.needed { border-top: 2px dashed var(--good); }
@@ -76,7 +78,9 @@ svg { display: block; width: 100%; }
 .badge.alarm { color: var(--bad); font-weight: 600; }
 .badge.praise { color: var(--good); font-weight: 600; }
 .advice { padding: 12px 0 6px; border-top: 1px solid var(--rule); }
-.curves { display: grid; grid-template-columns: repeat(auto-fit, minmax(240px, 1fr)); gap: 14px 28px; }
+.curves {
+  display: grid; grid-template-columns: repeat(auto-fit, minmax(240px, 1fr)); gap: 14px 28px;
+}
 .curve text { fill: var(--faint); font-size: 12px; text-anchor: middle; }
 .curve .value {
   fill: var(--ink); font-weight: 600; stroke: var(--card); stroke-width: 4px; paint-order: stroke;

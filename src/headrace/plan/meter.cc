@@ -55,9 +55,8 @@ MeterTimer::MeterTimer(Meter& meter, Scope scope, int weight)
   start_ = thread_times();
   // A stream's span would only repeat that of its work, and a sample would mislead.
   const bool repeats = outer_ != nullptr && outer_->meter_ == meter_ && outer_->traced_from_ != 0 &&
-                       outer_->scope_ != Scope::kWaiting;
-  if (is_traced && !repeats && (weight_ == 1 || scope == Scope::kWaiting))
-    traced_from_ = wall_time();
+                       outer_->weight_ > 0;
+  if (is_traced && !repeats && weight_ <= 1) traced_from_ = wall_time();
 }
 
 MeterTimer::~MeterTimer() {
@@ -69,8 +68,10 @@ MeterTimer::~MeterTimer() {
   const bool is_slow = spent.wall > kMoment;
   if (scope_ == Scope::kWork && is_slow != meter_->slow.load(std::memory_order_relaxed))
     meter_->slow.store(is_slow, std::memory_order_relaxed);
-  if (traced_from_ != 0 && scope_ != Scope::kWaiting) {
+  if (traced_from_ != 0 && weight_ > 0) {
     trace::span("stage", meter_->name, traced_from_, wall_time());
+  } else if (traced_from_ != 0 && is_slow && scope_ == Scope::kStream) {
+    trace::span("stage", "block up to " + meter_->name, traced_from_, wall_time());
   } else if (traced_from_ != 0 && is_slow && outer_ != nullptr) {
     trace::span("wait", "waiting for input", traced_from_, wall_time());
   }
