@@ -58,7 +58,7 @@ class Parsed(html.parser.HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
-        if tag != "meta":
+        if tag not in ("meta", "wbr"):
             self._open.append(tag)
 
     def handle_endtag(self, tag):
@@ -73,6 +73,7 @@ def test_it_shows_the_figures_and_draws_them_to_scale():
     parsed = Parsed(report_with("x"))
     for shown in ("31.2/s", "48% waiting for prep", "93%", "9.63 MB", "116", "1.5 GB", "1.5 min"):
         assert shown in parsed.text
+    assert "The trainer waits 62% of the time" in parsed.text
     assert "x mapbottleneck" in parsed.text
     bars = [(a["class"], a.get("x"), a["width"]) for tag, a in parsed.tags if tag == "rect"]
     assert {("prepare", "38.00%", "48.00%"), ("work", "0.00%", "93.00%")} <= set(bars)
@@ -80,7 +81,7 @@ def test_it_shows_the_figures_and_draws_them_to_scale():
 
 def test_every_name_stays_text_and_nothing_is_fetched():
     plain, hostile = Parsed(report_with("NAME")), Parsed(report_with(HOSTILE))
-    assert hostile.tags == plain.tags
+    assert [tag for tag in hostile.tags if tag[0] != "wbr"] == plain.tags
     assert hostile.text == plain.text.replace("NAME", HOSTILE)
     assert plain.text.count("NAME") == 12
     assert not any(tag == "script" or {"src", "href"} & set(a) for tag, a in plain.tags)

@@ -6,6 +6,7 @@ A chart's coordinates are percentages, so it fills any width while its lettering
 import html
 import itertools
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -27,6 +28,17 @@ def tag(name: str, *children: str | None, **attributes: object) -> Markup:
 def _escaped(text: str) -> str:
     # A file's name may hold lone surrogates, which could not be written out.
     return html.escape(text.encode(errors="backslashreplace").decode())
+
+
+def prose(text: str | None) -> Markup:
+    """Sentences, in which `backticks` mark code."""
+    parts = enumerate(re.split(r"`([^`]+)`", text or ""))
+    return Markup("".join(tag("code", part) if i % 2 else _escaped(part) for i, part in parts))
+
+
+def code(line: str) -> Markup:
+    """A line to paste, which a narrow page breaks after a bracket rather than within a name."""
+    return tag("pre", Markup(_escaped(line).replace("(", "(<wbr>")))
 
 
 def _percent(fraction: float) -> str:

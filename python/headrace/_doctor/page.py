@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace._doctor.drawing import Markup, bar, curve, figure, legend, scaled, tag
+from headrace._doctor.drawing import Markup, bar, code, curve, figure, legend, prose, scaled, tag
 from headrace._doctor.page_style import STYLE
 
 Json = Mapping[str, Any]
@@ -50,7 +50,7 @@ def _share(share: float) -> str:
 
 
 def _gain(rate: float | None, now: float | None) -> str:
-    return f", {rate / now:.1f}\N{MULTIPLICATION SIGN} the present rate" if rate and now else ""
+    return f", {rate / now:.1f}\N{MULTIPLICATION SIGN} as fast" if rate and now else ""
 
 
 def _part(value: float | None, whole: float) -> float:
@@ -77,8 +77,18 @@ def _needed_rate(report: Json) -> float | None:
     return report["stall"]["ideal_rate"] if report["stall"] else None
 
 
+def _headline(report: Json) -> str:
+    if report["rate"] is None:
+        return "No element came in time"
+    if stall := report["stall"]:
+        waits = _share(stall["prepare"] + stall["fetch"])
+        return f"The trainer waits {waits} of the time" if stall["stalls"] else "The input keeps up"
+    if report["bottleneck"]:
+        return f"The bottleneck is {report['bottleneck']}"
+    return f"{figure(report['rate'])} steps a second"
+
+
 def _verdict(report: Json) -> Markup:
-    first, *rest = report["summary"] or ["No verdict."]
     start, busy, held = report["first_element_seconds"], report["cores_busy"], report["gil"]["held"]
     needed = _needed_rate(report)
     facts = {
@@ -94,8 +104,8 @@ def _verdict(report: Json) -> Markup:
     return tag(
         "header",
         tag("small", "Headrace doctor"),
-        tag("h1", first),
-        *(tag("p", sentence) for sentence in rest),
+        tag("h1", _headline(report)),
+        *(tag("p", prose(sentence)) for sentence in report["summary"]),
         tag("dl", *shown),
         class_=mood,
     )
@@ -110,24 +120,22 @@ def _advice(report: Json) -> Markup | None:
                 advice["rate"] and _rate(advice["rate"]) + _gain(advice["rate"], report["rate"]),
                 advice["rate"] and _badge("measured" if advice["tried"] else "predicted"),
             ),
-            tag("p", advice["reason"]),
-            tag("pre", advice["code"]),
-            tag(
-                "small", f"Put it {advice['where']}. " if advice["where"] else "", advice["caveat"]
-            ),
+            tag("p", prose(advice["reason"])),
+            code(advice["code"]),
+            tag("small", prose(f"Put it {advice['where']}. {advice['caveat'] or ''}")),
             class_="advice",
         )
         for advice in report["advice"]
     ]
-    hint = "The best comes first. Click a line of code to select it."
+    hint = "The best comes first. A click selects the code."
     return _section("What to do", hint, *entries) if entries else None
 
 
 def _stall(report: Json) -> Markup | None:
     stall, inputs = report["stall"], report["input"]
     rates = [
-        ("Cold input", "wait", inputs["cold_rate"]),
-        ("Cached input", "prepare", inputs["cached_rate"]),
+        ("Cold input", "work", inputs["cold_rate"]),
+        ("Cached input", "work", inputs["cached_rate"]),
         ("No input: the trainer alone", "good", _needed_rate(report)),
     ]
     top = max(rate or 0 for *_, rate in rates)
@@ -136,7 +144,7 @@ def _stall(report: Json) -> Markup | None:
         for name, colour, rate in rates
         if rate
     ]
-    basis = tag("small", inputs["basis"])
+    basis = tag("small", prose(inputs["basis"]))
     if not stall:
         hint = "Give the doctor a step time to learn whether the trainer would wait."
         return _section("Fetching and preparing", hint, *rows, basis) if rows else None
@@ -180,7 +188,8 @@ def _stage(stage: Json, is_bottleneck: bool, largest: float) -> Markup:
         tag("span", stage["name"], class_="chosen" if is_bottleneck else None),
         _badge("Python") if stage["runs_python"] else None,
         _badge("bottleneck", "alarm") if is_bottleneck else None,
-        style=f"padding-left: {14 * min(int(stage['depth']), 6)}px",
+        class_="branch" if stage["depth"] else None,
+        style=f"margin-left: {12 * min(max(0, int(stage['depth']) - 1), 6)}px",
     )
     waiting = _part(wait, cpu + wait)
     times = [("work", share * (1 - waiting)), ("wait", share * waiting)]
@@ -236,7 +245,7 @@ def _storage(report: Json) -> Markup | None:
         "Measured on a sample, and scaled to the whole dataset." if cuts else None,
         _titles("Store", "Rate afterwards", "Size and one-off cost") if cuts else None,
         *(_cut(cut, fastest, largest) for cut in cuts),
-        tag("small", note),
+        tag("small", prose(note)),
     )
 
 
@@ -258,10 +267,10 @@ def _cut(cut: Json, fastest: float, largest: float) -> Markup:
         cost = f" · {_time(cut['build_seconds'])}" if cut["build_seconds"] else ""
         cells.append(_gauge([("size", _part(cut["bytes"], largest))], _size(cut["bytes"]), cost))
     if is_chosen and cut["code"]:
-        cells.append(tag("pre", cut["code"]))
+        cells.append(code(cut["code"]))
     return tag("div", *cells, class_="row")
 
 
 def _notes(report: Json) -> Markup | None:
-    items = [tag("li", note) for note in report["notes"]]
+    items = [tag("li", prose(note)) for note in report["notes"]]
     return _section("Notes", None, tag("ul", *items, class_="notes")) if items else None

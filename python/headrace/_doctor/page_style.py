@@ -43,7 +43,8 @@ pre {
   margin: 6px 0; padding: 10px 12px; background: var(--track); border-radius: 6px;
   white-space: pre-wrap; -webkit-user-select: all; user-select: all;
 }
-pre, code { font: 13.5px/1.5 ui-monospace, Menlo, Consolas, "Liberation Mono", monospace; }
+pre { font-size: 13px; }
+pre, code { font-family: ui-monospace, Menlo, Consolas, "Liberation Mono", monospace; }
 svg { display: block; width: 100%; }
 .bar { border-radius: 3px; }
 .track { fill: var(--track); }
@@ -67,9 +68,12 @@ svg { display: block; width: 100%; }
 .row.wide { grid-template-columns: 5fr 8fr; }
 .row > * { min-width: 0; }
 .row.titles { border: 0; padding: 0 0 4px; color: var(--faint); font-size: 13px; }
-.row small { display: block; }
+small { display: block; }
+section > small { margin-top: 6px; }
+code { font-size: 0.95em; }
 .row b { color: var(--ink); }
 .row pre { grid-column: 1 / -1; }
+.branch { border-left: 2px solid var(--rule); padding-left: 8px; }
 .chosen { font-weight: 600; }
 .badge {
   display: inline-block; margin-left: 6px; padding: 0 7px; border: 1px solid; border-radius: 9px;
