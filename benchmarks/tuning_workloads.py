@@ -29,7 +29,7 @@ BATCH = 32
 QUICK_BATCHES, WAITING_BATCHES = 4000, 100
 BATCHES_BETWEEN_EVICTIONS = 100
 
-SLOWER_BY = 4
+SLOWER_BY = 10
 SHORTEST_STEP_SECONDS = 0.02
 MOST_EXTRA_CORES = 0.05
 MOST_CORES_AT_REST = 0.005
@@ -189,7 +189,8 @@ def _usage(with_workers: bool) -> np.ndarray:
     return total
 
 
-def _idling_of(start: Start, seconds: float, with_workers: bool) -> list[float]:
+def _idling_of(start: Start, rounds: int, seconds: float, with_workers: bool) -> list[float]:
+    """In one long run, since batches are made many at a time."""
     with _opened(start, {}) as batches:
 
         def train(step: float, duration: float) -> tuple[int, np.ndarray]:
@@ -202,11 +203,11 @@ def _idling_of(start: Start, seconds: float, with_workers: bool) -> list[float]:
             return steps, _usage(with_workers) - before
 
         next(batches)
-        train(0, seconds / 2)
+        train(0, seconds / 4)
         steps, (elapsed, cpu, _) = train(0, seconds / 2)
         cost, step = cpu / steps, max(SHORTEST_STEP_SECONDS, SLOWER_BY * elapsed / steps)
-        train(step, seconds / 2)
-        steps, (elapsed, cpu, turns) = train(step, seconds)
+        train(step, seconds * (2 if with_workers else 0.5))  # The queues fill.
+        steps, (elapsed, cpu, turns) = train(step, rounds * seconds)
         time.sleep(seconds / 4)
         before, own_before = _usage(with_workers), time.thread_time()
         time.sleep(seconds / 2)
@@ -243,9 +244,8 @@ def _idling_study(rounds: int, seconds: float) -> Findings:
     }
     rows, verdicts = [], []
     for name, prepare in preparers.items():
-        start = prepare()
-        runs = [_idling_of(start, seconds / 2, name in elsewhere) for _ in range(rounds)]
-        step, own, extra, turns, at_rest, turns_at_rest = np.median(runs, axis=0)
+        measured = _idling_of(prepare(), rounds, seconds, name in elsewhere)
+        step, own, extra, turns, at_rest, turns_at_rest = measured
         figures = (
             f"{step * 1e3:.0f} {own:.3f} {extra:.3f} {turns:.1f} {at_rest:.4f} {turns_at_rest:.0f}"
         )

@@ -109,11 +109,13 @@ size_t CrewSizer::size_for_calm(Nanoseconds now) {
 size_t CrewSizer::size_to_try(double rate, double load, bool has_changed) const {
   const bool may_grow = from_growing_.periods == 0 && size_ < most_;
   if (load < kMostlyWaiting) return may_grow ? std::min(most_, 16 * size_) : size_;
-  if (has_changed && size_ > cores_) return 1;
+  // Code that has stopped waiting most likely holds the lock, and is then no quicker on a half.
+  const bool may_shrink = from_shrinking_.periods == 0;
+  if ((has_changed || unusual_periods_ > 0) && may_shrink && size_ > cores_) return 1;
   const bool is_slow = static_cast<double>(size_) / rate > kQuickestSharedCall * calls_per_slot_;
   if (may_grow && is_slow && (size_ < cores_ || load < kNearlyOneCore))
     return std::min(most_, 2 * size_);
-  return from_shrinking_.periods == 0 ? (size_ + 1) / 2 : size_;
+  return may_shrink ? (size_ + 1) / 2 : size_;
 }
 
 size_t CrewSizer::review(Nanoseconds now, double rate, double load) {
