@@ -2,6 +2,7 @@
 
 import augment_workloads
 import convert_workloads
+import doctor_workloads
 import image_workloads
 import maxtext_workloads
 import record_workloads
@@ -23,6 +24,7 @@ WORKLOADS = {
     **token_workloads.WORKLOADS,
     **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
+    **doctor_workloads.WORKLOADS,
     **tuning_workloads.WORKLOADS,
     **snapshot_workloads.WORKLOADS,
     **statistics_workloads.WORKLOADS,

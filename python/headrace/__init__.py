@@ -19,6 +19,7 @@ from headrace import (
 from headrace._alias import install_as_grain
 from headrace._config import config
 from headrace._dataset import IterDataset, MapDataset
+from headrace._doctor import doctor
 from headrace._errors import DataError
 from headrace._iterator import DatasetIterator
 from headrace._lanes import lanes
@@ -47,6 +48,7 @@ __all__ = [
     "checkpoint",
     "config",
     "constants",
+    "doctor",
     "experimental",
     "install_as_grain",
     "lanes",

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from headrace import __version__, _alias
-from headrace._cli import compare, convert, head, inspect, service, status, verify
+from headrace._cli import compare, convert, doctor, head, inspect, service, status, verify
 
 _COMMANDS = [
     (
@@ -25,6 +25,7 @@ _COMMANDS = [
         inspect.add_arguments,
         "show the format, size and features of files or dataset folders",
     ),
+    ("doctor", doctor.add_arguments, "find a pipeline's bottleneck, and what to do about it"),
     ("head", head.add_arguments, "show the first records"),
     ("verify", verify.add_arguments, "read every record, and exit with 1 if any is damaged"),
     (
