@@ -62,11 +62,13 @@ class Feature:
         shape: With None for one free length. `()` gives bytes, a str or a NumPy scalar.
         default: For a record without the feature: an array, or one value that fills the shape.
             Without one such a record is an error, or gives no values if a length is free.
+        optional: Whether a feature that is absent or empty is a missing value, None.
     """
 
     dtype: Any
     shape: Shape = ()
     default: Any = None
+    optional: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         freeze(self, shape=normal_shape(self.shape), default=_as_tuples(self.default))
@@ -76,7 +78,9 @@ class Feature:
         name = dtype_name(self.dtype)
         description: dict[str, Any] = {"dtype": name, "shape": shape_argument(self.shape)}
         if self.default is None:
-            return description
+            return description | ({"optional": True} if self.optional else {})
+        if self.optional:
+            raise ValueError("An optional feature takes no default; fill it with FillMissing")
         given = np.array(self.default, object)
         shape = description["shape"]
         # A flat default is reshaped, as a stored feature is.
@@ -144,6 +148,8 @@ class ParseSequenceExample(Operator):
     def _normalize(self) -> None:
         for name in ("context", "sequences"):
             freeze(self, **{name: _FrozenMapping(getattr(self, name) or {}, Feature)})
+        if any(feature.optional for feature in (self.sequences or {}).values()):
+            raise ValueError("The steps of a sequence cannot be optional; give them a default")
 
     def _arguments(self) -> dict[str, Any]:
         return {name: _describe(getattr(self, name)) for name in ("context", "sequences")}

@@ -1,5 +1,6 @@
 #include "headrace/data/column.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "headrace/base/bytes.h"
@@ -125,6 +126,12 @@ std::string describe(const Column& column) {
 const ArrayColumn& expect_array(const Column& column) {
   const auto* array = column.as<ArrayColumn>();
   if (column.kind == Column::Kind::kOptional) fail_missing();
+  if (const auto* json = column.as<JsonColumn>(); json && json->rows == 1) {
+    const auto texts = expect_array(*json->texts).strings(0);
+    if (!texts.empty() && std::ranges::count(texts, "null") == std::ssize(texts))
+      fail(ErrorKind::kType, "the value is missing in all of the batch; ", kMissingAdvice,
+           " before `batch`");
+  }
   if (array == nullptr) {
     fail(ErrorKind::kType, "expected an array, a number or a string, not ", describe(column));
   }

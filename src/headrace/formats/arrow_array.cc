@@ -10,6 +10,7 @@
 #include "headrace/data/convert.h"
 #include "headrace/data/gather.h"
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 
 namespace headrace::arrow {
 namespace {
@@ -106,11 +107,25 @@ bool flatten(Items& items, Shape& shape) {
   return items.array->kind == Kind::kItem && !has_null(items);
 }
 
+// The shape of a null list, and none of its items. False if such lists are no arrays.
+bool flatten_null(Items& items, Shape& shape) {
+  shape.clear();
+  for (items.end = items.begin; items.array->kind == Kind::kList;
+       items.array = items.array->children.data())
+    shape.push_back(items.array->fixed_size);
+  return items.array->kind == Kind::kItem;
+}
+
+// A row that is given no items is filled with zeros.
 ColumnPtr copy_items(std::span<const Items> rows, RowShapes shapes, Workspace& workspace) {
   const DType dtype = rows[0].array->dtype;
   const Form form = shapes.rank() == 0 ? Form::kScalar : Form::kArray;
   ArrayBuilder output(dtype, form, std::move(shapes), workspace);
-  char* target = output.row(0);
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (rows[row].begin == rows[row].end)
+      std::fill_n(output.row(row), output.column().row_bytes(row), 0);
+  }
+  size_t row = 0;
   if (is_string(dtype)) {
     size_t bytes = 0;
     for (const auto& [array, begin, end] : rows)
@@ -118,8 +133,8 @@ ColumnPtr copy_items(std::span<const Items> rows, RowShapes shapes, Workspace& w
     const BufferPtr buffer = workspace.allocate(bytes);
     output.column().owners.push_back(buffer);
     char* free = buffer->data();
-    auto* view = output.row_as<std::string_view>(0);
     for (const auto& [array, begin, end] : rows) {
+      auto* view = output.row_as<std::string_view>(row++);
       for (int64_t index = begin; index < end; ++index) {
         char* start = std::exchange(free, copy_bytes(free, array->string(index)));
         *view++ = {start, free};
@@ -127,15 +142,21 @@ ColumnPtr copy_items(std::span<const Items> rows, RowShapes shapes, Workspace& w
     }
   } else if (dtype == DType::kBool) {
     for (const auto& [array, begin, end] : rows) {
+      char* target = output.row(row++);
       for (int64_t index = begin; index < end; ++index)
         *target++ = static_cast<char>(bit(array->data, array->first + index));
     }
   } else {
     const size_t size = item_size(dtype);
     for (const auto& [array, begin, end] : rows) {
+      char* target = output.row(row++);
       if (begin == end) continue;
-      target =
-          copy_bytes(target, {array->data + (array->first + begin) * size, (end - begin) * size});
+      const char* source = array->data + (array->first + begin) * size;
+      if ((end - begin) * size == sizeof(uint64_t)) {  // Most scalars, which are not worth a call.
+        store(target, load<uint64_t>(source));
+      } else {
+        copy_bytes(target, {source, (end - begin) * size});
+      }
     }
   }
   return output.finish();
@@ -210,10 +231,22 @@ ColumnPtr take_json(Rows rows, Workspace& workspace) {
   for (const auto& [array, index] : rows) {
     json.clear();
     append_json(json, *array, index, array->name);
-    *text++ = json == "null" ? "null" : arena.copy(json);
+    *text++ = arena.copy(json);
   }
   arena.hand_over(texts.column().owners);
   return std::make_shared<JsonColumn>(texts.finish());
+}
+
+ColumnPtr take_scalars(Rows rows, Workspace& workspace) {
+  std::vector<Items> items(rows.size());
+  std::vector<uint8_t> present(rows.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const auto& [array, index] = rows[row];
+    present[row] = array->is_null(index) ? 0 : 1;
+    items[row] = {array, index, index + present[row]};
+  }
+  return with_presence(copy_items(items, RowShapes(rows.size(), {}), workspace),
+                       std::move(present));
 }
 
 ColumnPtr take_structs(std::span<const Items> rows, Workspace& workspace) {
@@ -289,33 +322,46 @@ std::string type_signature(const Array& array) {
 }
 
 ColumnPtr take(Rows rows, Workspace& workspace) {
+  if (rows[0].array->kind == Kind::kItem) return take_scalars(rows, workspace);
   const bool are_structs = rows[0].array->kind == Kind::kStruct;
   std::vector<Items> regular;
   regular.reserve(rows.size());
   std::vector<Row> others;
   std::vector<bool> is_regular(rows.size());
+  std::vector<uint8_t> present;
   RowShapes shapes;
   Shape shape;
   for (size_t row = 0; row < rows.size(); ++row) {
     Items items{rows[row].array, rows[row].index, rows[row].index + 1};
-    if (are_structs ? has_null(items) : !flatten(items, shape)) {
-      others.push_back(rows[row]);
+    const bool is_null = has_null(items);
+    if (is_null ? !flatten_null(items, shape) : !are_structs && !flatten(items, shape)) {
+      if (!is_null) others.push_back(rows[row]);
       continue;
     }
+    present.push_back(is_null ? 0 : 1);
     is_regular[row] = true;
     regular.push_back(items);
     shapes.append(shape);
   }
-  if (regular.empty()) return take_json(others, workspace);
-  ColumnPtr values = are_structs ? take_structs(regular, workspace)
-                                 : copy_items(regular, std::move(shapes), workspace);
-  if (others.empty()) return values;
-  const ColumnPtr json = take_json(others, workspace);
+  ColumnPtr values;
+  if (!regular.empty()) {
+    values = are_structs ? take_structs(regular, workspace)
+                         : with_presence(copy_items(regular, std::move(shapes), workspace),
+                                         std::move(present));
+  }
+  if (regular.size() == rows.size()) return values;
+  const ColumnPtr json = others.empty() ? nullptr : take_json(others, workspace);
+  const ColumnPtr none = missing_rows(1);
   std::vector<RowRange> ranges;
-  size_t taken = 0;
-  for (size_t row = 0; row < rows.size(); ++row)
-    ranges.push_back(is_regular[row] ? RowRange{values, taken++, 1}
-                                     : RowRange{json, row - taken, 1});
+  for (size_t row = 0, taken = 0, other = 0; row < rows.size(); ++row) {
+    if (is_regular[row]) {
+      ranges.push_back({values, taken++, 1});
+    } else if (rows[row].array->is_null(rows[row].index)) {
+      ranges.push_back({none, 0, 1});
+    } else {
+      ranges.push_back({json, other++, 1});
+    }
+  }
   return gather(ranges);
 }
 

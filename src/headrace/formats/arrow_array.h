@@ -70,7 +70,7 @@ struct Row {
 };
 
 // Copies rows, of which there must be one at least. Lists that are regular and have no nulls become
-// arrays; nulls and other lists become JSON values.
+// arrays, and other lists JSON values. A null is a missing value.
 ColumnPtr take(std::span<const Row> rows, Workspace& workspace);
 
 }  // namespace headrace::arrow

@@ -6,6 +6,7 @@
 
 #include "headrace/base/settings.h"
 #include "headrace/data/convert.h"
+#include "headrace/data/missing.h"
 #include "headrace/ops/field_operator.h"
 
 namespace headrace::ops {
@@ -47,6 +48,7 @@ FeatureSpec::FeatureSpec(std::string key, const Json& description)
       pattern_(parse_shape(description.at("shape"))),
       has_free_length_(std::ranges::count(pattern_, kFreeDimension) > 0) {
   if (!has_free_length_) fixed_count_ = item_count(pattern_);
+  if (const Json* optional = description.find("optional")) is_optional_ = optional->as_bool();
   const Json* given = description.find("default");
   if (given == nullptr || given->is_null()) return;
   const auto fallback =
@@ -73,6 +75,7 @@ FeatureSpec::FeatureSpec(std::string key, ListKind kind)
       has_free_length_(true) {}
 
 size_t FeatureSpec::item_count_of(const ValueList& list) const {
+  if (is_missing(list)) return fixed_count_;
   if (list.kind() == kind_) return list.count();
   if (list.kind() != ListKind::kAbsent) {
     fail_data("feature ", quote(key_), " holds ", kind_name(list.kind()), ", so it cannot be ",
@@ -109,6 +112,10 @@ void FeatureSpec::write_converted(const ValueList& list, DType stored, char* tar
 
 // Writes `count` items: the list's or the default's, then the scalar default for any that are left.
 void FeatureSpec::write(const ValueList& list, size_t count, char* target) const {
+  if (is_missing(list)) {
+    std::fill_n(target, count * item_size(dtype_), 0);
+    return;
+  }
   size_t written = list.count();
   if (list.kind() == ListKind::kInt64) {
     write_converted<int64_t>(list, DType::kInt64, target);
@@ -156,6 +163,12 @@ std::shared_ptr<ArrayColumn> FeatureSpec::to_column(std::span<const ValueList> l
       write(lists[row], output.column().shapes.items(row), output.row(row));
   });
   return finish(output);
+}
+
+std::vector<uint8_t> FeatureSpec::presence(std::span<const ValueList> lists) const {
+  std::vector<uint8_t> present(is_optional_ ? lists.size() : 0);
+  for (size_t row = 0; row < present.size(); ++row) present[row] = is_missing(lists[row]) ? 0 : 1;
+  return present;
 }
 
 std::shared_ptr<ArrayColumn> FeatureSpec::to_sequence_column(
@@ -248,10 +261,11 @@ void parse_features(const FeatureSet& features, const ColumnPtr& records, DictCo
   Owners merged;
   arena.hand_over(merged);
   for (size_t feature = 0; feature < specs.size(); ++feature) {
-    const auto column =
-        specs[feature].to_column(std::span(lists).subspan(feature * rows, rows), workspace);
+    const FeatureSpec& spec = specs[feature];
+    const std::span<const ValueList> values = std::span(lists).subspan(feature * rows, rows);
+    const auto column = spec.to_column(values, workspace);
     keep_alive(*column, records, merged);
-    output.fields.push_back({specs[feature].key(), column});
+    output.fields.push_back({spec.key(), with_presence(column, spec.presence(values))});
   }
 }
 

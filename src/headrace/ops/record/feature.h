@@ -13,7 +13,8 @@ namespace headrace::ops {
 class FeatureSpec {
  public:
   // From a dict of "dtype", "shape" and optionally "default": a list of strings or, for numbers,
-  // the bytes of their array. With "default_is_scalar" its one item fills any shape.
+  // the bytes of their array. With "default_is_scalar" its one item fills any shape. With
+  // "optional", a feature that is absent or empty is missing.
   FeatureSpec(std::string key, const Json& description);
 
   // All of a feature's values, in the type that they are stored in.
@@ -24,6 +25,9 @@ class FeatureSpec {
   // One row for each list. The result borrows from the records; see keep_alive().
   std::shared_ptr<ArrayColumn> to_column(std::span<const example::ValueList> lists,
                                          Workspace& workspace) const;
+
+  // For with_presence().
+  std::vector<uint8_t> presence(std::span<const example::ValueList> lists) const;
 
   // One row for each sequence, with an axis in front for its steps. Shorter steps are padded with a
   // scalar default.
@@ -37,6 +41,9 @@ class FeatureSpec {
     bool is_scalar = false;
   };
 
+  bool is_missing(const example::ValueList& list) const {
+    return is_optional_ && list.count() == 0;
+  }
   size_t item_count_of(const example::ValueList& list) const;
   void fit(size_t count, Shape& shape) const;
   void write(const example::ValueList& list, size_t count, char* target) const;
@@ -49,6 +56,7 @@ class FeatureSpec {
   example::ListKind kind_;
   Shape pattern_;
   bool has_free_length_;
+  bool is_optional_ = false;
   size_t fixed_count_ = 0;
   std::shared_ptr<const Default> default_;
 };

@@ -3,6 +3,7 @@
 
 #include "headrace/base/bytes.h"
 #include "headrace/data/convert.h"
+#include "headrace/data/missing.h"
 #include "headrace/ops/field_operator.h"
 #include "headrace/ops/registry.h"
 #include "headrace/ops/tensor/scale_kernels.h"
@@ -10,11 +11,42 @@
 namespace headrace::ops {
 namespace {
 
+// Like a FieldOperator, but a missing value stays missing.
+class Conversion : public ElementStage {
+ public:
+  Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
+              Workspace& workspace) const final {
+    const auto each = [&](const ColumnPtr& values, const uint8_t* /*present*/) {
+      return transform(values, workspace);
+    };
+    const auto field = [&](const ColumnPtr& column, size_t /*place*/) {
+      return map_values(column, each, made_type());
+    };
+    return {fields_.apply_to_any(input, workspace, field), {}};
+  }
+
+  ElementStagePtr narrowed(NeededFields& needed) const final {
+    fields_.narrow(needed);
+    return nullptr;
+  }
+
+ protected:
+  Conversion(std::string_view kind, Fields fields)
+      : ElementStage(fields.label(kind)), fields_(std::move(fields)) {}
+
+  const Fields& fields() const { return fields_; }
+  virtual ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const = 0;
+  virtual std::optional<DType> made_type() const = 0;
+
+ private:
+  const Fields fields_;
+};
+
 // Floats keep their type; all else becomes float32.
-class Scale final : public FieldOperator {
+class Scale final : public Conversion {
  public:
   Scale(std::string_view kind, Fields fields, double factor, double offset, bool always_float32)
-      : FieldOperator(kind, std::move(fields)),
+      : Conversion(kind, std::move(fields)),
         factor_(factor),
         offset_(offset),
         always_float32_(always_float32) {}
@@ -27,6 +59,10 @@ class Scale final : public FieldOperator {
   }
 
  private:
+  std::optional<DType> made_type() const override {
+    return always_float32_ ? std::optional(DType::kFloat32) : std::nullopt;
+  }
+
   ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const override {
     const ArrayColumn& input = *values->as<ArrayColumn>();
     const DType dtype = is_float(input.dtype) && !always_float32_ ? input.dtype : DType::kFloat32;
@@ -64,10 +100,10 @@ class Scale final : public FieldOperator {
   const bool always_float32_;
 };
 
-class Cast final : public FieldOperator {
+class Cast final : public Conversion {
  public:
   explicit Cast(const Json& arguments)
-      : FieldOperator("Cast", Fields(arguments)),
+      : Conversion("Cast", Fields(arguments)),
         dtype_(parse_dtype(arguments.at("dtype").as_string())) {
     if (is_string(dtype_)) fail(ErrorKind::kType, "Cast makes numbers, not ", dtype_name(dtype_));
   }
@@ -79,6 +115,8 @@ class Cast final : public FieldOperator {
   }
 
  private:
+  std::optional<DType> made_type() const override { return dtype_; }
+
   ColumnPtr transform(const ColumnPtr& values, Workspace& workspace) const override {
     const ArrayColumn& input = *values->as<ArrayColumn>();
     if (input.dtype == dtype_) return reshaped(values, input.shapes);
