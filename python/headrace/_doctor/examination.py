@@ -13,7 +13,7 @@ import numpy as np
 
 from headrace import _watching
 from headrace._cli.survey import size_text
-from headrace._doctor import findings, graph, machine, model, remedies, trial
+from headrace._doctor import findings, graph, machine, model, remedies, samples, trial
 from headrace._doctor.model import Limit
 from headrace._doctor.profile import Profile, source_names
 from headrace._doctor.remedies import WORTHWHILE_GAIN, Case, Remedy
@@ -109,18 +109,20 @@ class _Examination:
                 self.notes.append("The stages are those of the interleave's first inputs.")
         return Profile(run, self._roles, self._cores)
 
-    def _from_memory(self, cuts: Sequence[Role]) -> tuple[float, float] | None:
+    def _from_memory(
+        self, cuts: Sequence[Role], sampler: samples.Sampler
+    ) -> tuple[float, float] | None:
         """The rate with all that they make in a cache, and the bytes which that would take."""
         sizes = []
 
         def build() -> Any:
             nodes = [cut.node for cut in cuts]
-            ds, size = graph.from_memory(self._opened, nodes, _SAMPLING * self._seconds)
+            ds, size = samples.replaced(self._opened, nodes, sampler, _SAMPLING * self._seconds)
             sizes.append(size)
             return ds
 
         with contextlib.suppress(_TrialError):
-            if (run := self._try("a cache", build, _SHORT_RUN, _TRIAL)) and run.rate:
+            if (run := self._try("input from memory", build, _SHORT_RUN, _TRIAL)) and run.rate:
                 return run.rate, sizes[0]
         return None
 
@@ -130,7 +132,7 @@ class _Examination:
         if not sources:
             basis = "The sources are in memory already."
             return {"cold_rate": rate, "cached_rate": rate, "basis": basis}, rate
-        cached = self._from_memory(sources)
+        cached = self._from_memory(sources, samples.fetched)
         # Two runs differ by chance too, but the sources cannot cost more than their own time.
         most = 1.1 * profile.predict(profile.without({role.name for role in sources}), rate)
         cached_rate = cached and max(rate, min(cached[0], most))
@@ -168,7 +170,8 @@ class _Examination:
             yield dataclasses.replace(advice, rate=rate, tried=True) if rate else advice
 
     def _cache_advice(self, case: Case) -> Iterator[Advice]:
-        if not (places := case.cache_places()) or not (found := self._from_memory(places)):
+        places = case.cache_places()
+        if not places or not (found := self._from_memory(places, samples.cached)):
             return
         rate, size = found
         room = machine.memory_bytes() / 2

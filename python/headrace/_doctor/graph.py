@@ -2,27 +2,20 @@
 
 import copy
 import dataclasses
-import math
-import sys
-import time
 import types
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from headrace._dataset import MapDataset
 from headrace._iter_datasets import PrefetchIterDataset
-from headrace._lowering import ancestry
-from headrace._map_datasets import SourceMapDataset, is_endless
+from headrace._map_datasets import SourceMapDataset
 from headrace._options import ReadOptions
 from headrace._streams import InterleaveIterDataset
 from headrace._workers._distribute import _Distributed
 
 _LARGEST_COPY = 4 << 20
-_SAMPLE_ELEMENTS = 4096
-_SAMPLE_BYTES = 128 << 20
 
 
 def is_ours(node: Any) -> bool:
@@ -148,56 +141,3 @@ def with_read_options(ds: Any, options: ReadOptions) -> Any:
         return clone
 
     return rebuilt(ds, change)
-
-
-def size_of(element: Any) -> int:
-    if isinstance(element, dict | list | tuple):
-        return sum(map(size_of, element.values() if isinstance(element, dict) else element))
-    return element.nbytes if isinstance(element, np.ndarray) else sys.getsizeof(element)
-
-
-def _first_elements(ds: Any, seconds: float) -> list[Any]:
-    elements: list[Any] = []
-    size, end = 0, time.perf_counter() + seconds
-    iterator = iter(ds.with_resources())
-    try:
-        for element in iterator:
-            elements.append(element)
-            size += size_of(element)
-            is_enough = size > _SAMPLE_BYTES or len(elements) == _SAMPLE_ELEMENTS
-            if is_enough or time.perf_counter() > end:
-                break
-    finally:
-        iterator.close()
-    return elements
-
-
-def _sample_in_memory(ds: Any, seconds: float) -> tuple[Any, float]:
-    """A stand-in of the same length, which repeats a few cached elements; and their mean size."""
-    if not isinstance(ds, MapDataset):
-        elements = _first_elements(ds, seconds)
-        stand_in = MapDataset.source(elements).cache().repeat().to_iter_dataset()
-    else:
-        length = len(ds)
-        stride = 1 if is_endless(length) else max(1, length // _SAMPLE_ELEMENTS)
-        cached = ds[: stride * _SAMPLE_ELEMENTS : stride].cache()
-        elements = _first_elements(cached.to_iter_dataset(allow_nones=True), seconds)
-        if not elements:
-            return ds, 0.0
-        stand_in = cached[: len(elements)].repeat()
-        stand_in = stand_in if is_endless(length) else stand_in[:length]
-    return stand_in, sum(map(size_of, elements)) / max(1, len(elements))
-
-
-def from_memory(ds: Any, cuts: Collection[Any], seconds: float) -> tuple[Any, float]:
-    """The pipeline as it would run if all that the `cuts` make were cached, and its size."""
-    samples = {id(cut): _sample_in_memory(isolated(cut), seconds / len(cuts)) for cut in cuts}
-    size = sum(samples[id(cut)][1] * _records_in(cut) for cut in cuts)
-    return rebuilt(ds, lambda node, clone: samples.get(id(node), (clone,))[0]), size
-
-
-def _records_in(ds: Any) -> float:
-    if not isinstance(ds, MapDataset):
-        return math.inf
-    finite = (len(node) for node in ancestry(ds) if not is_endless(len(node)))
-    return next(finite, math.inf)

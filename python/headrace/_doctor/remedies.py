@@ -168,11 +168,9 @@ def prefetch_advice(rate: float, inline: float) -> Advice:
 
 
 def _can_cache(node: Any) -> bool:
-    if not isinstance(node, MapDataset):
-        return False
     try:
         node.cache()
-    except ValueError:
+    except (AttributeError, ValueError):  # A stream has no `cache`.
         return False
     return True
 
