@@ -7,6 +7,7 @@
 #include "headrace/base/host.h"
 #include "headrace/engine/budget.h"
 #include "headrace/plan/node.h"
+#include "headrace/stages/packing/balance.h"
 #include "headrace/stages/packing/bin_packing.h"
 #include "headrace/stages/packing/concat_then_split.h"
 #include "headrace/stages/packing/partition.h"
@@ -143,8 +144,14 @@ void bind_partitions(nb::module_& module) {
         apply_split_order(length, seed, {indices.data(), indices.size()});
       },
       "length"_a, "seed"_a, "indices"_a.noconvert());
-  module.def("split_order", [](const Plan& parent, Position length, uint32_t seed) {
-    return Plan{index_node(make_split_order(length, seed), {parent.pointer})};
+  module.def("split_order", [](const Plan& parent, Position length, uint32_t seed, Position first) {
+    return Plan{index_node(make_split_order(length, seed, first), {parent.pointer})};
+  });
+  module.def("balance", [](const Plan& parent, Position length, const Indices& members,
+                           Positions starts, Position quota, uint32_t seed) {
+    Classes classes{{members.data(), members.data() + members.size()}, std::move(starts)};
+    return Plan{
+        index_node(make_balance(length, std::move(classes), quota, seed), {parent.pointer})};
   });
   module.def("periodic", [](const Plan& plan, Position period, Positions strides) {
     const Node& node = *plan.pointer;

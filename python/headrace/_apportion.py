@@ -47,11 +47,14 @@ class Labels:
         key = label if type(label) in (int, str, bytes) else _hashable(label)
         self._numbers.append(self._known.setdefault(key, len(self._known)))
 
+    def number_of(self, label: Hashable) -> int | None:
+        return self._known.get(label)
+
     def numbers(self) -> np.ndarray:
         return np.array(self._numbers, np.int64)
 
 
-def _order(length: int, seed: int) -> np.ndarray:
+def split_order(length: int, seed: int) -> np.ndarray:
     indices = np.arange(length, dtype=np.int64)
     _native.apply_split_order(length, seed, indices)
     return indices
@@ -67,7 +70,7 @@ def by_strata(strata: np.ndarray, weights: Sequence[int], seed: int) -> list[np.
     """Each part gets its share of each stratum, rounded up where the part lags behind most."""
     total, parts = sum(weights), range(len(weights))
     sizes = np.bincount(strata)
-    visits = _order(len(sizes), seed)
+    visits = split_order(len(sizes), seed)
     quotas = np.zeros((len(sizes), len(weights)), np.int64)
     lags = [0] * len(weights)
     for stratum, size in zip(visits.tolist(), sizes[visits].tolist(), strict=True):
@@ -79,7 +82,7 @@ def by_strata(strata: np.ndarray, weights: Sequence[int], seed: int) -> list[np.
             quota[part] += 1
             lags[part] -= total
         quotas[stratum] = quota
-    order = _order(len(strata), seed)
+    order = split_order(len(strata), seed)
     chosen = np.empty(len(strata), np.int64)
     dealt = np.repeat(np.tile(np.arange(len(weights)), len(sizes)), quotas.ravel())
     chosen[np.argsort(strata[order], kind="stable")] = dealt
@@ -99,7 +102,7 @@ def by_groups(
             amounts[group].append((stratum, count))
     lags: dict[int, list[int]] = collections.defaultdict(lambda: [0] * len(weights))
     chosen = np.empty(len(amounts), np.int64)
-    for group in _order(len(amounts), seed).tolist():
+    for group in split_order(len(amounts), seed).tolist():
         needs = [0] * len(weights)
         for tally, count in amounts[group]:
             for part in parts:
@@ -108,6 +111,6 @@ def by_groups(
         chosen[group] = neediest = max(parts, key=needs.__getitem__)
         for tally, count in amounts[group]:
             lags[tally][neediest] -= count * total
-    order = _order(len(groups), seed)
+    order = split_order(len(groups), seed)
     chosen = chosen[groups[order]]
     return [order[chosen == part] for part in range(len(weights))]

@@ -11,7 +11,6 @@ import numpy as np
 from headrace import _native, _streams
 from headrace._dataset import IterDataset, MapDataset
 from headrace._lowering import Demand, Lowering
-
 from headrace.ops._operator import Operator
 
 _SECONDS_BETWEEN_DRAWINGS = 0.2
@@ -43,16 +42,15 @@ def _is_dataset(candidate: Any) -> bool:
     return isinstance(candidate, MapDataset | IterDataset)
 
 
-def check_finite(ds: Any, method: str) -> None:
+def _check_finite(ds: Any) -> None:
     if not _is_dataset(ds):
         raise TypeError(
-            f"`{method}` takes a MapDataset or an IterDataset, not {type(ds).__name__}. "
+            f"`fit` takes a MapDataset or an IterDataset, not {type(ds).__name__}. "
             "`MapDataset.source(...)` makes one of any sequence."
         )
     if never_ends(ds):
         raise ValueError(
-            f"`{method}` cannot read an endless dataset. Give it the dataset before `repeat`, or a "
-            "slice."
+            "Cannot fit on an endless dataset. Use the dataset before `repeat`, or a slice of it."
         )
 
 
@@ -106,15 +104,16 @@ def accumulate(
     name: str,
     arguments: dict[str, Any],
     keys: Sequence[str],
+    title: str,
 ) -> list[dict[str, np.ndarray]]:
     """What an accumulator of that name makes of each field or, without keys, of the element."""
-    check_finite(ds, "fit")
+    _check_finite(ds)
     fitting = _native.Fitting(name, arguments, list(keys))
     prepared: Any = ds.map(_Prepare(fitting, keys))
     total = None
     if isinstance(prepared, MapDataset):
         total, prepared = len(prepared), prepared.to_iter_dataset(allow_nones=True)
-    lowering, bar = Lowering(prepared), ProgressBar(f"Fitting {name}", total)
+    lowering, bar = Lowering(prepared), ProgressBar(title, total)
     try:
         stream = lowering.ahead(lowering.stream(prepared, Demand()))
         return list(fitting.run(stream, lowering.resources, bar.advance))

@@ -1,4 +1,7 @@
-"""Parts of a dataset that hold each element once: splits, and the batches of several hosts."""
+"""Parts of a dataset that hold each element once: splits, folds and the batches of several hosts.
+
+Also the resampling that balances classes, which reads its labels as they do.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +18,12 @@ from headrace._lowering import Lowering, ancestry
 from headrace._map_datasets import INFINITE, is_endless
 from headrace._periodic import periodic
 from headrace._slicing import block_of
+from headrace.ops._record import Select
 from headrace.sharding import ShardOptions
 
 T = TypeVar("T")
+
+_HOLE = object()  # The label of an element that a filter has dropped.
 
 
 class _PartMapDataset(BuiltInMapDataset[T]):
@@ -36,7 +42,7 @@ class _PartMapDataset(BuiltInMapDataset[T]):
 
 
 class SplitMapDataset(_PartMapDataset[T]):
-    """The members are a range of the seed's order, or else a table of indices."""
+    """The members are a table of indices, or a range of the seed's order, taken as a circle."""
 
     _is_periodic = True
 
@@ -48,8 +54,29 @@ class SplitMapDataset(_PartMapDataset[T]):
         plan, length = lowering.plan(periodic(self._parent)), self._parent_length
         if not isinstance(self._members, range):
             return plan.lookup(length, np.ascontiguousarray(self._members))
-        plan = _native.split_order(plan, length, self._seed)
-        return plan.slice(length, self._members.start, 1, len(self), False)
+        plan = _native.split_order(plan, length, self._seed, self._members.start % max(length, 1))
+        return plan.slice(length, 0, 1, len(self), False)
+
+
+class BalanceMapDataset(_PartMapDataset[T]):
+    """The members are a range of each epoch's draw."""
+
+    def __init__(
+        self, parent: MapDataset[T], indices: np.ndarray, sizes: np.ndarray, quota: int, seed: int
+    ) -> None:
+        super().__init__(parent, range(quota * len(sizes)))
+        self._indices = indices  # Of the parent's elements, class after class.
+        self._sizes = sizes
+        self._quota = quota
+        self._seed = seed
+
+    def _lower(self, lowering: Lowering) -> _native.Plan:
+        starts, drawn = [0, *np.cumsum(self._sizes).tolist()], self._quota * len(self._sizes)
+        plan, indices = lowering.plan(periodic(self._parent)), np.array(self._indices)
+        plan = _native.balance(plan, self._parent_length, indices, starts, self._quota, self._seed)
+        if len(self) == drawn:
+            return plan
+        return plan.slice(drawn, self._members[0] if len(self) else 0, 1, len(self), False)
 
 
 class ShardedBatchMapDataset(_PartMapDataset[tuple[Any, np.ndarray]]):
@@ -75,8 +102,8 @@ class ShardedBatchMapDataset(_PartMapDataset[tuple[Any, np.ndarray]]):
         return pairs.slice(steps, self._members[0] if len(self) else 0, 1, len(self), False)
 
 
-def _labels_of(ds: MapDataset[Any], **selectors: Any) -> list[np.ndarray | None]:
-    """For each selector, a number for each element's label. Reads the dataset once at most."""
+def _labels_of(ds: MapDataset[Any], **selectors: Any) -> dict[str, _apportion.Labels]:
+    """Each element's label, for each selector that is given. Reads the dataset once at most."""
     labels: dict[str, Any] = {}
     readers = {}
     for name, selector in selectors.items():
@@ -93,29 +120,86 @@ def _labels_of(ds: MapDataset[Any], **selectors: Any) -> list[np.ndarray | None]
             if len(labels[name]) != len(ds):
                 raise ValueError(f"{name} has {len(labels[name])} labels for {len(ds)} elements.")
     if readers:
+        keys = [selectors[name] for name in readers]
+        if all(isinstance(key, str) for key in keys) and Lowering(ds).plan(ds).is_native:
+            ds = ds.map(Select(*set(keys)))  # The other fields then go unparsed.
         for element in ds.to_iter_dataset(allow_nones=True):
             for name, read in readers.items():
-                labels[name].append(None if element is None else read(element))
-    return [labels[name].numbers() if name in labels else None for name in selectors]
+                labels[name].append(_HOLE if element is None else read(element))
+    return labels
+
+
+def _checked_seed(seed: int) -> int:
+    if not 0 <= operator.index(seed) < 2**32:
+        raise ValueError(f"The seed must lie in [0, 2**32), got {seed}.")
+    return operator.index(seed)
+
+
+def _members_of_parts(
+    ds: MapDataset[Any], weights: Sequence[int], seed: int, stratify: Any, groups: Any
+) -> Sequence[Any]:
+    if is_endless(len(ds)):
+        raise ValueError("Cannot split an endless dataset. Call `repeat` on the parts instead.")
+    labels = _labels_of(ds, stratify=stratify, groups=groups)
+    strata = labels["stratify"].numbers() if "stratify" in labels else None
+    if "groups" in labels:
+        return _apportion.by_groups(labels["groups"].numbers(), strata, weights, seed)
+    if strata is not None:
+        return _apportion.by_strata(strata, weights, seed)
+    return _apportion.ranges(len(ds), weights)
 
 
 def split(
     ds: MapDataset[T], fractions: Sequence[float], seed: int, stratify: Any, groups: Any
 ) -> list[MapDataset[T]]:
-    length, weights, seed = len(ds), _apportion.weights_of(fractions), operator.index(seed)
-    if not 0 <= seed < 2**32:
-        raise ValueError(f"The seed must lie in [0, 2**32), got {seed}.")
-    if is_endless(length):
-        raise ValueError("Cannot split an endless dataset. Call `repeat` on the parts instead.")
-    strata, families = _labels_of(ds, stratify=stratify, groups=groups)
-    members: Sequence[range | np.ndarray]
-    if families is not None:
-        members = _apportion.by_groups(families, strata, weights, seed)
-    elif strata is not None:
-        members = _apportion.by_strata(strata, weights, seed)
+    weights, seed = _apportion.weights_of(fractions), _checked_seed(seed)
+    parts = _members_of_parts(ds, weights, seed, stratify, groups)
+    return [SplitMapDataset(ds, members, seed) for members in parts]
+
+
+def folds(
+    ds: MapDataset[T], k: int, seed: int, stratify: Any, groups: Any
+) -> list[tuple[MapDataset[T], MapDataset[T]]]:
+    k, seed = operator.index(k), _checked_seed(seed)
+    if not 2 <= k <= len(ds):
+        raise ValueError(f"k must lie between 2 and the number of elements, {len(ds)}, got {k}.")
+    parts = _members_of_parts(ds, [1] * k, seed, stratify, groups)
+    if not all(map(len, parts)):
+        raise ValueError(f"There are too few groups to fill each of {k} folds.")
+    if isinstance(parts[0], range):
+        others: list[Any] = [range(part.stop, part.start + len(ds)) for part in parts]
     else:
-        members = _apportion.ranges(length, weights)
-    return [SplitMapDataset(ds, each, seed) for each in members]
+        order = _apportion.split_order(len(ds), seed)
+        others = [order[np.isin(order, part, invert=True, kind="table")] for part in parts]
+    return [
+        (SplitMapDataset(ds, train, seed), SplitMapDataset(ds, test, seed))
+        for train, test in zip(others, parts, strict=True)
+    ]
+
+
+def balance(ds: MapDataset[T], labels: Any, seed: int, size: int | str) -> MapDataset[T]:
+    seed = _checked_seed(seed)
+    if labels is None:
+        raise TypeError("`balance` needs labels: a sequence, a field's name or a function.")
+    if not isinstance(size, str):
+        size = positive("size", size)
+    elif size not in ("largest", "smallest"):
+        raise ValueError(f"size must be 'largest', 'smallest' or a number, not {size!r}.")
+    if is_endless(len(ds)):
+        raise ValueError("Cannot balance an endless dataset. Call `repeat` afterwards instead.")
+    known = _labels_of(ds, labels=labels)["labels"]
+    classes = known.numbers()
+    indices = np.argsort(classes, kind="stable")
+    if (hole := known.number_of(_HOLE)) is not None:
+        indices = indices[classes[indices] != hole]
+    if len(indices) == 0:
+        raise ValueError("Cannot balance a dataset without elements.")
+    sizes = np.unique(classes[indices], return_counts=True)[1]
+    if isinstance(size, str):
+        size = int(sizes.max() if size == "largest" else sizes.min())
+    if is_endless(size * len(sizes)):
+        raise ValueError("All classes together must have fewer than 2**62 elements.")
+    return BalanceMapDataset(ds, indices, sizes, size, seed)
 
 
 def batch_sharded(

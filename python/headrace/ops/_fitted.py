@@ -6,8 +6,8 @@ import abc
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from headrace.ops._operator import FieldOperator, freeze, key_list
 
 if TYPE_CHECKING:
     from headrace._dataset import IterDataset, MapDataset
-    from headrace.ops._fitted_file import Arrays
 
+Arrays = Mapping[str, np.ndarray]
 F = TypeVar("F", bound="FittedOperator")
 
 _KINDS: dict[str, type[FittedOperator]] = {}
@@ -45,12 +45,6 @@ class _Values:
 
         return _fitted_file.digest(self.fields)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Values) and self.digest == other.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _Values, (self.fields,)
 
@@ -63,16 +57,21 @@ def _sealed(array: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class FittedOperator(FieldOperator):
-    """A class that defines `_check` is fitted by the native accumulator of its name."""
+    """A class that defines `_check` is fitted by the native accumulator of its name, or
+    `_ACCUMULATOR`.
+    """
 
-    _fitted: _Values | None = dataclasses.field(default=None, init=False, repr=False)
+    _KIND: ClassVar[str]
+    _ACCUMULATOR: ClassVar[str | None] = None
+    _fitted: ClassVar[_Values | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "__repr__" not in vars(cls):
-            cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # Or `dataclass` writes one.
+        for name in ("__repr__", "__eq__", "__hash__"):
+            setattr(cls, name, getattr(cls, name))  # Or `dataclass` would write its own.
         if "_check" in vars(cls) and cls.__module__.startswith("headrace.ops."):
-            _KINDS[cls.__name__] = cls
+            cls._KIND = cls.__name__
+            _KINDS[cls._KIND] = cls
 
     def __post_init__(self) -> None:
         if self._fitted is not None:
@@ -88,6 +87,16 @@ class FittedOperator(FieldOperator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         freeze(self, **state)
         FittedOperator.__post_init__(self)
+
+    def _identity(self) -> tuple[Any, ...]:
+        arguments = (getattr(self, each.name) for each in dataclasses.fields(self))
+        return type(self), self._fitted and self._fitted.digest, *arguments
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FittedOperator) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __repr__(self) -> str:
         keys = self._keys_read()
@@ -108,24 +117,28 @@ class FittedOperator(FieldOperator):
         """A fitted copy of this operator, from one pass over a finite dataset."""
         from headrace import _fitting
 
-        fields = _fitting.accumulate(ds, self._NAME, self._fit_arguments(), self._keys_read())
-        return self._with(fields)
+        name, title = self._ACCUMULATOR or self._KIND, f"Fitting {self._KIND}"
+        fields = _fitting.accumulate(ds, name, self._fit_arguments(), self._keys_read(), title)
+        return self._with(list(map(self._learn, fields)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `ops.load`, whole or not at all."""
         from headrace import _storage
         from headrace.ops import _fitted_file
 
-        names = [each.name for each in dataclasses.fields(_KINDS[self._NAME]) if each.init]
+        names = [each.name for each in dataclasses.fields(_KINDS[self._KIND]) if each.init]
         arguments = {name: getattr(self, name) for name in names}
-        content = _fitted_file.Content(self._NAME, arguments, self._values)
+        content = _fitted_file.Content(self._KIND, arguments, self._values)
         _storage.write_bytes(os.fspath(path), _fitted_file.encode(content))
 
     def _with(self: F, fields: Sequence[Arrays]) -> F:
         if len(fields) != max(1, len(self._keys_read())):
             raise ValueError(f"there are values for {len(fields)} fields, not for each")
-        for arrays in fields:
-            self._check(arrays)
+        for key, arrays in zip(self._keys_read() or [""], fields, strict=True):
+            try:
+                self._check(arrays)
+            except ValueError as error:
+                raise ValueError(f"field {key!r}: {error}" if key else str(error)) from None
         fitted = object.__new__(type(self))
         fitted.__setstate__(self.__getstate__() | {"_fitted": _Values(fields)})
         return fitted
@@ -137,7 +150,7 @@ class FittedOperator(FieldOperator):
             f"`{name}(...).fit(ds)`, or of `ops.load(path)`."
         )
 
-    _function = _refuse_unfitted
+    _function: ClassVar[Any] = _refuse_unfitted
 
     @property
     def _values(self) -> Sequence[Arrays]:
@@ -156,6 +169,10 @@ class FittedOperator(FieldOperator):
     def _fit_arguments(self) -> dict[str, Any]:
         """What the accumulator takes."""
         return {}
+
+    def _learn(self, sums: Arrays) -> Arrays:
+        """What to keep of the accumulator's arrays for one field."""
+        return sums
 
     @abc.abstractmethod
     def _check(self, arrays: Arrays) -> None:

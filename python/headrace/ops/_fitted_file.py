@@ -4,12 +4,12 @@ import hashlib
 import json
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Arrays = Mapping[str, np.ndarray]
+from headrace.ops._fitted import Arrays
 
 MAGIC = b"headrace fitted\n"
 _VERSION = 1

@@ -9,6 +9,10 @@
 
 namespace headrace::ops {
 
+// About how much longer an accumulator spends on a byte than the kernels that parallel_for() is
+// sized for.
+constexpr size_t kEffortOfFitting = 16;
+
 // What has been learnt of one field: numeric arrays by name.
 class FittedArrays {
  public:

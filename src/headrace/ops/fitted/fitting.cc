@@ -37,9 +37,8 @@ void for_each_unmixed(const Column& column, FunctionRef<void(const Column&)> vis
 // Makes dicts of the prepared fields, in the accumulators' order.
 class PrepareFields final : public ElementStage {
  public:
-  PrepareFields(std::string_view name, std::vector<std::string> keys,
-                std::vector<AccumulatorPtr> accumulators)
-      : ElementStage(concat(name, ".fit")),
+  PrepareFields(std::vector<std::string> keys, std::vector<AccumulatorPtr> accumulators)
+      : ElementStage("accumulate"),
         keys_(std::move(keys)),
         accumulators_(std::move(accumulators)) {}
 
@@ -83,7 +82,7 @@ Fitting::Fitting(std::string_view name, const Json& arguments, std::vector<std::
     : keys_(std::move(keys)) {
   for (size_t i = 0; i < std::max<size_t>(1, keys_.size()); ++i)
     accumulators_.push_back(make_accumulator(name, arguments));
-  stage_ = std::make_shared<PrepareFields>(name, keys_, accumulators_);
+  stage_ = std::make_shared<PrepareFields>(keys_, accumulators_);
 }
 
 Fitting::Round Fitting::advance(Cursor& input, const std::shared_ptr<ThreadShare>& threads) {
@@ -134,8 +133,6 @@ std::vector<ColumnPtr> Fitting::finish(const std::shared_ptr<ThreadShare>& threa
 
 void Fitting::for_each_field(size_t bytes, const std::shared_ptr<ThreadShare>& threads,
                              FunctionRef<void(size_t, Workspace&)> work) {
-  // An accumulator spends far longer on a byte than the kernels that parallel_for() is sized for.
-  constexpr size_t kEffort = 16;
   const HostReleased released;
   Workspace workspace(threads);
   // Whichever thread fails first, the first field's error is the one reported.
@@ -154,7 +151,7 @@ void Fitting::for_each_field(size_t bytes, const std::shared_ptr<ThreadShare>& t
       if (end - begin == fields) break;
     }
   };
-  while (next < fields) workspace.parallel_for(fields, kEffort * bytes, take_fields);
+  while (next < fields) workspace.parallel_for(fields, kEffortOfFitting * bytes, take_fields);
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

@@ -11,15 +11,18 @@ namespace {
 
 class SplitOrder final : public IndexStage, public PassesElements {
  public:
-  SplitOrder(Position length, uint32_t seed) : IndexStage("split"), length_(length), seed_(seed) {
+  SplitOrder(Position length, uint32_t seed, Position first)
+      : IndexStage("split"), length_(length), seed_(seed), first_(first) {
     meter().detail = concat("seed ", seed);
   }
 
   Routes route(PositionSpan positions) const override {
     Routes routes;
     Positions& images = routes.branches.emplace_back().positions;
-    for (const Position position : positions)
-      images.push_back(split_epoch(position, length_).offset);
+    for (const Position position : positions) {
+      const Position place = split_epoch(position, length_).offset + first_;
+      images.push_back(place < length_ ? place : place - length_);
+    }
     apply_split_order(length_, seed_, images);
     for (size_t i = 0; i < images.size(); ++i)
       images[i] = join_epoch(split_epoch(positions[i], length_).epoch, length_, images[i]);
@@ -29,6 +32,7 @@ class SplitOrder final : public IndexStage, public PassesElements {
  private:
   const Position length_;
   const uint32_t seed_;
+  const Position first_;
 };
 
 class Periodic final : public IndexStage, public PassesElements {
@@ -135,8 +139,8 @@ void apply_split_order(Position length, uint32_t seed, std::span<Position> indic
   }
 }
 
-IndexStagePtr make_split_order(Position length, uint32_t seed) {
-  return std::make_shared<SplitOrder>(length, seed);
+IndexStagePtr make_split_order(Position length, uint32_t seed, Position first) {
+  return std::make_shared<SplitOrder>(length, seed, first);
 }
 
 IndexStagePtr make_periodic(IndexStagePtr stage, Position period, Positions strides) {

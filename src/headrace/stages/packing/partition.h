@@ -9,8 +9,8 @@ namespace headrace::packing {
 // decides.
 void apply_split_order(Position length, uint32_t seed, std::span<Position> indices);
 
-// Reads every epoch in that one order.
-IndexStagePtr make_split_order(Position length, uint32_t seed);
+// Reads every epoch in that one order, from the place `first` on and round to it again.
+IndexStagePtr make_split_order(Position length, uint32_t seed, Position first = 0);
 
 // Routes each run of `period` positions as `stage` routes the first, but to later positions of its
 // parents: `strides` has the distance for each. So the order repeats while the epochs go on.
