@@ -54,7 +54,7 @@ def _run(rounds: int, seconds: float) -> Findings:
     record_workloads.WORKLOADS["small"].check(start(), data)
     batches = start()
     is_switched = _metered_share(batches, False) < 0.25 and _metered_share(batches, True) >= 1
-    pairs = []
+    pairs: list[dict[bool, tuple[float, float]]] = []
     deadline = time.perf_counter() + 5 * rounds * seconds
     while time.perf_counter() < deadline:
         order = (True, False) if len(pairs) % 2 else (False, True)

@@ -135,6 +135,18 @@ def test_a_forked_child_neither_ends_the_trace_nor_adds_to_it_afterwards(tmp_pat
     assert {name for name in names if name.startswith("map(")} == {"map(child)", "map(parent)"}
 
 
+def test_a_child_of_a_traced_program_may_keep_a_trace_of_its_own(tmp_path):
+    code = """
+        import sys, headrace
+        with headrace.trace(sys.argv[1]):
+            list(headrace.MapDataset.range(1).map(str))
+    """
+    with headrace.trace(tmp_path / "parent.json"):
+        run_script(code, tmp_path / "child.json")
+    assert spans_in(tmp_path / "child.json", "map(str)")
+    assert not spans_in(tmp_path / "parent.json")
+
+
 def test_a_useless_variable_does_not_stop_the_program(tmp_path):
     result = run_script("import headrace", HEADRACE_TRACE=str(tmp_path / "missing" / "trace.json"))
     assert "HEADRACE_TRACE" in result.stderr

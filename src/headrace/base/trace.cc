@@ -59,7 +59,7 @@ std::string naming_event(std::string_view kind, int process, int thread, std::st
   return text + "}}";
 }
 
-// Which recording this thread has been named in, and how its events say whose they are.
+// The recording that has this thread's name, and the thread's number there.
 thread_local uint64_t named_in = 0;
 thread_local int thread_id = 0;
 std::atomic<uint64_t> recordings{0};
@@ -69,7 +69,9 @@ class Recorder {
   void open_file(const std::string& path, const std::string& process_name, uint64_t most_bytes,
                  bool owns) {
     const std::scoped_lock lock(mutex_);
-    if (file_ >= 0) fail(ErrorKind::kRuntime, "a trace is being recorded already, in ", path_);
+    if (file_ >= 0 && owns_)
+      fail(ErrorKind::kRuntime, "a trace is being recorded already, in ", path_);
+    leave_file();
     process_ = getpid();
     const std::string naming = naming_event("process_name", process_, process_, process_name);
     file_ = open(path.c_str(), O_RDWR | O_CLOEXEC | (owns ? O_CREAT | O_TRUNC : 0), 0666);
@@ -114,13 +116,17 @@ class Recorder {
 
   std::string finish() {
     const std::scoped_lock lock(mutex_);
-    is_recording = false;
-    if (file_ >= 0) write_buffer(owns_ ? kClosedEnding : kOpenEnding);
-    close_file();
+    leave_file();
     return std::exchange(trouble_, {});
   }
 
  private:
+  void leave_file() {
+    is_recording = false;
+    if (file_ >= 0) write_buffer(owns_ ? kClosedEnding : kOpenEnding);
+    close_file();
+  }
+
   void name_thread() {
     std::array<char, 16> name{};
     pthread_getname_np(pthread_self(), name.data(), name.size());
