@@ -3,6 +3,7 @@
 #include "headrace/formats/stored_element.h"
 
 #include "expect.h"
+#include "headrace/data/missing.h"
 
 namespace headrace {
 namespace {
@@ -30,6 +31,24 @@ TEST(StoredElement, RowsOfSeveralLayoutsKeepTheirOrder) {
   const Block mixed = builder.finish();
   Workspace workspace;
   EXPECT_EQ(show(stored_and_read(*mixed.values, workspace)), show(mixed));
+}
+
+TEST(StoredElement, MissingValuesKeepTheirTypeAndTheirColumn) {
+  const ColumnPtr rows =
+      dict_column({{"a", with_presence(integer_column({1, 9, 3}), {1, 0, 1})},
+                   {"b", with_presence(bytes_column({"x", "y", "z"}), {0, 0, 0})},
+                   {"c", with_presence(integer_column({9, 2, 9}), {0, 1, 0}, false)}});
+  Workspace workspace;
+  const Block block = stored_and_read(*rows, workspace);
+  const auto field = [&](const char* key) {
+    return *expect_dict(*block.values).at(key)->as<OptionalColumn>();
+  };
+  EXPECT_EQ(field("a").present, (std::vector<uint8_t>{1, 0, 1}));
+  EXPECT_EQ(show({field("a").values, {}}), show({integer_column({1, 0, 3}), {}}));
+  EXPECT_TRUE(field("a").typed && expect_array(*field("a").values).dense());
+  EXPECT_EQ(expect_array(*field("b").values).dtype, DType::kBytes);
+  EXPECT_EQ(field("c").present, (std::vector<uint8_t>{0, 1, 0}));
+  EXPECT_FALSE(field("c").typed);
 }
 
 TEST(StoredElement, AnObjectIsFoundAfterAnyField) {

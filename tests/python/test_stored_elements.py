@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import zoneinfo
 
 import hypothesis
@@ -118,6 +119,22 @@ def test_what_native_stages_make_comes_back_exactly(tmp_path, slots):
             snapshot = ds.snapshot(tmp_path / str(number))
             assert exactly(list(snapshot)) == exactly(list(ds))
         assert "Python" not in snapshot.explain()
+
+
+_CELLS = st.none() | st.integers(-9, 9) | st.just(0.5) | st.just("x") | st.just([1]) | st.just({})
+
+
+@hypothesis.given(st.lists(st.dictionaries(_KEYS, _CELLS), min_size=1, max_size=8))
+def test_rows_whose_fields_differ_are_stored_alike_in_any_block(tmp_path_factory, rows):
+    folder = tmp_path_factory.mktemp("rows")
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    ds = headrace.MapDataset.source(headrace.sources.JsonlDataSource(folder / "rows.jsonl"))
+    with block_size(1):
+        alone = ds.snapshot(folder / "alone")
+    with block_size(64):
+        together = ds.snapshot(folder / "together")
+        assert exactly(list(together)) == exactly(list(ds))
+    assert alone.fingerprint() == together.fingerprint()
 
 
 def test_a_list_that_an_operator_has_read_stays_a_list(tmp_path):

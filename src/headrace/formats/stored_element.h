@@ -10,7 +10,8 @@
 
 // One element as a string of bytes, as snapshots and caches keep it: a version, the size of its
 // layout, the layout, and the values. docs/snapshots.md has the details. The layout is all that the
-// rows of one column have in common, so equal layouts are read back together.
+// rows of one column have in common, so they can be read back together. An element's bytes never
+// depend on the others in its block.
 namespace headrace::stored {
 
 constexpr uint8_t kVersion = 1;
@@ -22,7 +23,10 @@ constexpr std::string_view kHole{"\1\0", 2};
 constexpr size_t kDeepest = 64;
 
 // The first byte of a part of a layout. That of an array is below these: 16 * form + dtype.
-enum class Tag : uint8_t { kDict = 64, kJson, kObject };
+enum class Tag : uint8_t { kDict = 64, kJson, kObject, kNull };
+
+// Added to an array's rank if its value is missing. Its items are then zero, or empty.
+constexpr uint8_t kMissing = 128;
 
 // Spells out elements one after another, each depth first. For one thread.
 class Writer {
@@ -53,6 +57,8 @@ class Writer {
     std::string_view bytes;
   };
 
+  void begin_array(DType dtype, Form form, ShapeView shape, uint8_t flags);
+  void optional_row(const OptionalColumn& column, size_t row, size_t depth);
   void add_values(std::string_view bytes);
 
   const Host* host_;

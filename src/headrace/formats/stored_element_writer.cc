@@ -20,6 +20,8 @@ void Writer::row(const Column& column, size_t row, size_t depth) {
     }
   } else if (const auto* mixed = column.as<MixedColumn>()) {
     this->row(*mixed->entries[row].column, mixed->entries[row].begin, depth);
+  } else if (const auto* optional = column.as<OptionalColumn>()) {
+    optional_row(*optional, row, depth);
   } else if (const auto* json = column.as<JsonColumn>()) {
     layout_ += static_cast<char>(Tag::kJson);
     this->row(*json->texts, row, depth);
@@ -42,12 +44,27 @@ void Writer::key(std::string_view key) {
   layout_ += key;
 }
 
-void Writer::array(DType dtype, Form form, ShapeView shape, const char* items) {
+void Writer::optional_row(const OptionalColumn& column, size_t row, size_t depth) {
+  if (column.present[row] != 0) return this->row(*column.values, row, depth);
+  if (!column.typed) {
+    layout_ += static_cast<char>(Tag::kNull);
+    return;
+  }
+  const ArrayColumn& model = expect_array(*column.values);
+  begin_array(model.dtype, model.form, model.shapes[row], kMissing);
+  values_.append(is_string(model.dtype) ? model.shapes.items(row) : model.row_bytes(row), '\0');
+}
+
+void Writer::begin_array(DType dtype, Form form, ShapeView shape, uint8_t flags) {
   if (shape.size() > kDeepest)
     fail(ErrorKind::kValue, "a stored array is limited to ", kDeepest, " dimensions");
   layout_ += static_cast<char>(16 * static_cast<int>(form) + static_cast<int>(dtype));
-  layout_ += static_cast<char>(shape.size());
+  layout_ += static_cast<char>(shape.size() + flags);
   for (const int64_t dimension : shape) append_varint(values_, dimension);
+}
+
+void Writer::array(DType dtype, Form form, ShapeView shape, const char* items) {
+  begin_array(dtype, form, shape, 0);
   const size_t count = item_count(shape);
   if (!is_string(dtype)) return add_values({items, count * item_size(dtype)});
   for (size_t i = 0; i < count; ++i) {
