@@ -105,7 +105,7 @@ PLANTS = {
         ],
     ),
     "decoding": Plant(
-        "DecodeImage",
+        "DecodeImage(image)",
         "cpu",
         [
             "ds = grain.MapDataset.source(ArrayRecordDataSource(photos))",
@@ -223,8 +223,8 @@ def _study_one(
 
 
 def _study(rounds: int, seconds: float) -> Findings:
-    photos = inputs.prepare("doctor-photos.array_record", _photos)
-    documents = inputs.prepare("doctor-documents.array_record", _documents)
+    photos = inputs.prepare("doctor-photos", _photos)
+    documents = inputs.prepare("doctor-documents", _documents)
     rows, verdicts = [], []
     with _slow_store() as address:
         urls = [f"{address}/{pathlib.Path(path).name}" for path in photos]

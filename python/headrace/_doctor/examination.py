@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import mmap
 import os
 import random
 import time
@@ -17,7 +18,7 @@ from headrace._doctor import findings, graph, machine, model, remedies, samples,
 from headrace._doctor.model import Limit
 from headrace._doctor.profile import Profile, source_names
 from headrace._doctor.remedies import WORTHWHILE_GAIN, Case, Remedy
-from headrace._doctor.report import Advice, Report
+from headrace._doctor.report import Advice, Report, figure
 from headrace._doctor.roles import Role, cores_for, roles_in
 from headrace._doctor.subject import Kind, dataset_of
 from headrace._doctor.trial import Run
@@ -126,10 +127,12 @@ class _Examination:
                 return run.rate, sizes[0]
         return None
 
+    def _fetching(self) -> list[Role]:
+        return [role for role in self._roles if role.is_source and not _is_in_memory(role.node)]
+
     def _input(self, profile: Profile, rate: float) -> tuple[dict[str, Any], float]:
         """The rates cold and cached, and the one to expect in the long run."""
-        sources = [r for r in self._roles if r.is_source and not _is_in_memory(r.node)]
-        if not sources:
+        if not (sources := self._fetching()):
             basis = "The sources are in memory already."
             return {"cold_rate": rate, "cached_rate": rate, "basis": basis}, rate
         cached = self._from_memory(sources, samples.fetched)
@@ -149,14 +152,16 @@ class _Examination:
             return rate, rate, as_found
         record_bytes = files.total_bytes / sum(map(len, ours))
         is_shuffled = any(stage["name"] == "shuffle" for stage in profile.rows())
-        read_bytes = record_bytes if is_shuffled else math.inf
+        misses = 1 - machine.memory_bytes() / files.total_bytes
+        # Where the files fit, a page is read once for all its records.
+        read_bytes = record_bytes if misses > 0 else max(record_bytes, mmap.PAGESIZE)
+        read_bytes = read_bytes if is_shuffled else math.inf
         speed = files.uncached_bytes_per_second(read_bytes, _SAMPLING * self._seconds)
         if speed is None:
             return rate, rate, as_found
         cold = speed / (records * record_bytes)
         basis = "Cold is estimated from reads that bypass the page cache. The files take "
         basis += size_text(files.total_bytes)
-        misses = 1 - machine.memory_bytes() / files.total_bytes
         if misses <= 0:
             return min(rate, cold), rate, f"{basis} and fit in it, so only the first epoch is cold."
         basis += f", so at least {misses:.0%} of each epoch is cold."
@@ -183,9 +188,14 @@ class _Examination:
         # A trial of worker processes needs most of the time that is left, to start them.
         found = [each for remedy in case.remedies() for each in self._tried(remedy, 2 * _TRIAL)]
         found += self._cache_advice(case)
-        found = [each for each in found if each.rate >= WORTHWHILE_GAIN * case.rate]
+        gains = [each for each in found if each.rate >= WORTHWHILE_GAIN * case.rate]
+        self.notes += (
+            f"`{each.code}` was tried, and made only {figure(each.rate)} elements a second."
+            for each in found
+            if each not in gains
+        )
         # A cache does nothing for the first epoch, so what helps at once goes first.
-        return found or list(case.service_advice())
+        return gains or list(case.service_advice())
 
     def findings(self) -> dict[str, Any]:
         if any(graph.joins_others(role.node) for role in self._roles):
@@ -214,7 +224,8 @@ class _Examination:
                 case = (self.ds, self._kind, self._roles, profile, run.rate, enough, culprit, limit)
                 advice = self._advice(Case(*case)) + advice
             cached = [each.rate for each in advice if ".cache(" in each.code]
-            if best := max([*cached, rates["cached_rate"] or 0]):
+            fetched = rates["cached_rate"] if self._fetching() else None
+            if best := max([*cached, fetched or 0]):
                 predictions.append({"resource": "cache", "amount": 1, "rate": best})
 
         held = min(1.0, profile.gil_share())

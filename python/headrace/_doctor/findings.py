@@ -71,5 +71,6 @@ def notes(run: Run, profile: Profile) -> Iterator[str]:
             "Most of the time passes outside the stages, in starting up or in handing elements "
             "over, so more hardware is not predicted to help. Larger batches may."
         )
-    if profile.crowding > 0.5 and profile.cores_busy < 0.7 * profile.model.cores:
+    queued = profile.crowding * profile.cores_busy
+    if queued > 0.2 and profile.cores_busy < 0.7 * profile.model.cores:
         yield "Other programs were using the cores, so the rates are lower than they could be."

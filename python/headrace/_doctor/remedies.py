@@ -71,7 +71,9 @@ class Case:
             readers = [r.node for r in self.roles if isinstance(r.node, PrefetchIterDataset)]
             nones = ", allow_nones=True" if any(each._allow_nones for each in readers) else ""
             code = f"from headrace import ReadOptions; ds = ds.to_iter_dataset({options}{nones})"
-            where = _AT_THE_END if isinstance(self.ds, MapDataset) else "for `to_iter_dataset`"
+            where = (
+                _AT_THE_END if isinstance(self.ds, MapDataset) else "in place of `to_iter_dataset`"
+            )
         reason = f"{culprit.name} mostly waits, and more threads overlap more of its waits."
         caveat = "The stream stays the same if your code may run on several threads at once."
         advice = Advice(code, where, rate, False, reason, caveat)

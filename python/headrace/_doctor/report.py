@@ -62,7 +62,7 @@ class Report:
     Attributes:
         bottleneck: The stage's name, as in `explain()`; None if no stage did any work.
         rate: None if no element came in time.
-        advice: The best first.
+        advice: What helps at once comes before a cache.
     """
 
     def __init__(self, findings: dict[str, Any]) -> None:
