@@ -62,6 +62,7 @@ class _Examination:
         self._opened = self.ds  # With the inputs of every interleave in sight.
         self._roles = list(roles_in(self.ds, self._cores))
         self._needs_this_thread = False
+        self._rate_with_cache = 0.0
         self.notes: list[str] = []
 
     def _left(self) -> float:
@@ -176,13 +177,22 @@ class _Examination:
 
     def _cache_advice(self, case: Case) -> Iterator[Advice]:
         places = case.cache_places()
-        if not places or not (found := self._from_memory(places, samples.cached)):
+        is_allowed = all(remedies.can_cache(place.node) for place in places)
+        sampler = samples.cached if is_allowed else samples.fetched
+        if not places or not (found := self._from_memory(places, sampler)):
             return
         rate, size = found
         room = machine.memory_bytes() / 2
-        if 0 < size < math.inf:
-            rate = model.blended(rate, case.rate, min(1.0, room / size))
+        if not 0 < size < math.inf:
+            return
+        self._rate_with_cache = rate = model.blended(rate, case.rate, min(1.0, room / size))
+        if is_allowed:
             yield case.cache_advice(places[0], rate, size, room)
+        elif rate >= WORTHWHILE_GAIN * case.rate:
+            self.notes.append(
+                f"If {places[0].name} came before the shuffle, a cache after it could make about "
+                f"{figure(rate)} elements a second. Moving it can change the derived seeds."
+            )
 
     def _advice(self, case: Case) -> list[Advice]:
         # A trial of worker processes needs most of the time that is left, to start them.
@@ -223,9 +233,8 @@ class _Examination:
                 enough = 1.2 / step if step else math.inf
                 case = (self.ds, self._kind, self._roles, profile, run.rate, enough, culprit, limit)
                 advice = self._advice(Case(*case)) + advice
-            cached = [each.rate for each in advice if ".cache(" in each.code]
             fetched = rates["cached_rate"] if self._fetching() else None
-            if best := max([*cached, fetched or 0]):
+            if best := max(self._rate_with_cache, fetched or 0):
                 predictions.append({"resource": "cache", "amount": 1, "rate": best})
 
         held = min(1.0, profile.gil_share())

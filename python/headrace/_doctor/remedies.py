@@ -14,6 +14,7 @@ from headrace._doctor.report import Advice, duration
 from headrace._doctor.roles import Role
 from headrace._doctor.subject import Kind
 from headrace._iter_datasets import PrefetchIterDataset
+from headrace._map_datasets import BatchMapDataset
 from headrace._options import MultiprocessingOptions, ReadOptions
 from headrace._streams import ThreadLanesIterDataset
 from headrace._workers._distribute import _Distributed
@@ -122,10 +123,10 @@ class Case:
         return f"ds = ds.distribute(processes={count})", _AT_THE_END, pure
 
     def cache_places(self) -> list[Role]:
-        """Right after the culprit, or after the last of its fused operators that may be cached."""
+        """Right after the culprit, or after the last of its fused operators that is not random."""
         name = self.culprit.name
         names = [name] if self.culprit.runs_python else re.findall(r"\w+", name)
-        places = [role for role in self.roles if role.name in names and _can_cache(role.node)]
+        places = [role for role in self.roles if role.name in names and _is_by_record(role.node)]
         if self.kind is not Kind.DATASET or any(role.processes for role in places):
             return []
         return [role for role in places if role.name == places[0].name]
@@ -169,7 +170,18 @@ def prefetch_advice(rate: float, inline: float) -> Advice:
     )
 
 
-def _can_cache(node: Any) -> bool:
+def _is_by_record(ds: Any) -> bool:
+    """Whether every epoch has the same elements, in whatever order."""
+    for node in graph.nodes_of(ds):
+        step = getattr(node, "_step", None)
+        if not isinstance(node, MapDataset) or isinstance(node, BatchMapDataset):
+            return False
+        if step is not None and step.method not in ("map", "filter"):
+            return False
+    return True
+
+
+def can_cache(node: Any) -> bool:
     try:
         node.cache()
     except (AttributeError, ValueError):  # A stream has no `cache`.
