@@ -14,6 +14,7 @@ namespace {
 struct CsvRows {
   std::shared_ptr<const CsvTable> table;
   std::shared_ptr<const CsvParser> parser;
+  std::vector<InferredType> types;
 
   ColumnPtr read(PositionSpan positions, Workspace& workspace) const {
     return table->read(positions, *parser, every_field(*parser), workspace);
@@ -41,10 +42,10 @@ CsvRows open_csv(const std::vector<ShardRow>& shards, const Versions& versions,
   fields.reserve(field_rows.size());
   for (const auto& [name, dtype, is_inferred] : field_rows)
     fields.push_back({name, parse_dtype(dtype.value_or("str")), !dtype});
-  const std::vector<DType> types = table->infer_types(CsvParser(fields, missing));
+  const std::vector<InferredType> types = table->infer_types(CsvParser(fields, missing));
   for (size_t i = 0; i < fields.size(); ++i)
-    fields[i] = {fields[i].name, types[i], std::get<bool>(field_rows[i])};
-  return {table, std::make_shared<CsvParser>(std::move(fields), missing)};
+    fields[i] = {fields[i].name, types[i].dtype, std::get<bool>(field_rows[i])};
+  return {table, std::make_shared<CsvParser>(std::move(fields), missing), types};
 }
 
 // The first `size` bytes of a file's text, or those before any damage, and whether that is all.
@@ -79,12 +80,14 @@ void bind_csv(nb::module_& module) {
       .def("__len__", [](const CsvRows& self) { return self.table->records().size(); })
       .def("counts", [](const CsvRows& self) { return counts_of(self.table->records()); })
       .def("versions", [](const CsvRows& self) { return versions_of(self.table->records()); })
-      .def("dtypes",
+      .def("types",
            [](const CsvRows& self) {
-             std::vector<std::string> names;
-             for (const CsvField& field : self.parser->fields())
-               names.emplace_back(dtype_name(field.dtype));
-             return names;
+             nb::list types;
+             for (const auto& [dtype, cell, place] : self.types) {
+               types.append(nb::make_tuple(std::string(dtype_name(dtype)), make_message(cell),
+                                           make_message(place)));
+             }
+             return types;
            })
       .def("read", [](const CsvRows& self, const Positions& positions) {
         return list_of_rows(positions, [&](PositionSpan some, Workspace& workspace) {

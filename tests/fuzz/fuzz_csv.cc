@@ -54,7 +54,7 @@ void fuzz(std::string_view input) {
   std::vector<std::string_view> rows(stored.begin(), stored.end());
   const CsvParser as_text(fields, MissingMarks());
   std::vector<TypeEvidence> evidence(width);
-  as_text.observe(rows, layout, evidence);
+  as_text.observe(rows, layout, evidence, [](size_t, size_t, std::string_view) {});
   for (size_t place = 0; place < width; ++place) fields[place].dtype = evidence[place].dtype();
   const CsvParser parser(fields, MissingMarks());
 

@@ -120,12 +120,10 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
             for file in files
         ]
         self._open_shards(shards)
-        self._fields = [
-            (name, dtype, is_inferred)
-            for (name, _, is_inferred), dtype in zip(
-                self._fields, self._records.dtypes(), strict=True
-            )
-        ]
+        types = list(zip(wanted, self._records.types(), strict=True))
+        self._fields = [(name, dtype, name not in known) for name, (dtype, _, _) in types]
+        causes = ((name, cell, place) for name, (_, cell, place) in types if place)
+        _csv_layout.warn_of_numbers_as_text(files, causes)
 
     @property
     def dtypes(self) -> dict[str, str]:

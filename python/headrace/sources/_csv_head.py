@@ -103,7 +103,7 @@ class _Finder:
     def _best_split(self) -> tuple[str, list[Row]]:
         start = "".join(self._lines[self.line : self.line + _ROWS])
         splits = [
-            self._split_with_padding(delimiter)
+            self._split_with_padding(delimiter, start)
             for delimiter in _DELIMITERS
             if delimiter in start and delimiter != self._given.quote
         ]
@@ -113,12 +113,15 @@ class _Finder:
         single = "\t" if re.search(r"\.(tsv|tab)\b", self._path.lower()) else ","
         return single, self._split(single)
 
-    def _split_with_padding(self, delimiter: str) -> tuple[str, list[Row]]:
+    def _split_with_padding(self, delimiter: str, start: str) -> tuple[str, list[Row]]:
+        """Spaces are padding if one follows each delimiter, or else a quote does."""
         rows = self._split(delimiter)
         later = (cell for row in rows for cell in row.cells[1:] if cell)
-        if delimiter != "\t" and all(cell[0] == " " for cell in later):
+        opening = delimiter + (self._given.quote or " ")
+        bare = (cell for cell in later if cell[0] != " " and opening + cell[0] not in start)
+        if delimiter != "\t" and delimiter + " " in start and not any(bare):
             padded = self._split(delimiter + " ")
-            if padded != rows:
+            if padded != rows and any(map(_is_padded, rows[:_FEWEST_ROWS])):
                 return delimiter + " ", padded
         return delimiter, rows
 
@@ -172,7 +175,8 @@ class _Finder:
             if _is_title(row, rows[at + 1 : at + 2], width):
                 continue
             is_apart = at > 0 and (row.line > rows[at - 1].end or not rows[at - 1].filled)
-            is_clear = is_apart or width > 2 or self._labels_values(rows[at:])
+            has_values = any(self._is_value(cell.strip()) for cell in row.cells)
+            is_clear = is_apart or (width > 2 and not has_values) or self._labels_values(rows[at:])
             return at if at > 0 and is_clear and row.filled > 1 else 0
         return 0
 
@@ -182,29 +186,34 @@ class _Finder:
     def _is_missing(self, cell: str) -> bool:
         return cell in self._given.missing or bool(_NO_VALUE.fullmatch(cell))
 
-    def _labels_values(self, rows: list[Row]) -> bool:
-        """Whether a word in the first row stands above a column of numbers, dates or booleans."""
+    def _above_values(self, rows: list[Row]) -> Iterator[tuple[int, str]]:
+        """The first row's cells that are no numbers, dates or booleans, but stand above such."""
         for place, cell in enumerate(map(str.strip, rows[0].cells)):
-            if not self._is_missing(cell) and not self._is_value(cell):
-                below = (row.cells[place].strip() for row in rows[1:] if place < len(row.cells))
-                sorts = (self._is_value(each) for each in below if not self._is_missing(each))
-                if next(sorts, False) and all(sorts):
-                    return True
-        return False
+            below = (row.cells[place].strip() for row in rows[1:] if place < len(row.cells))
+            sorts = (self._is_value(each) for each in below if not self._is_missing(each))
+            if not self._is_value(cell) and next(sorts, False) and all(sorts):
+                yield place, cell
+
+    def _labels_values(self, rows: list[Row]) -> bool:
+        return not all(self._is_missing(cell) for _, cell in self._above_values(rows))
 
     def _is_header(self, rows: list[Row]) -> bool:
+        if not rows[0].filled:
+            return False
         values = [cell for cell in map(str.strip, rows[0].cells) if self._is_value(cell)]
-        if not values:
-            return rows[0].filled > 0
-        labels_values, is_series = self._labels_values(rows), _is_series(values)
-        if labels_values != is_series:
-            raise fault(
-                self._path,
-                rows[0].line,
-                f"this row may be a header or data, as it has the value {values[0]!r}; "
-                "pass header=True or header=False",
-            )
-        return labels_values
+        labels_values = self._labels_values(rows)
+        if values:
+            if labels_values == _is_series(values):
+                return labels_values
+            doubt = f"it has the value {values[0]!r}"
+        else:
+            # pandas gives its first column, the index, no name.
+            gaps = (place for place, _ in self._above_values(rows) if place > 0)
+            if labels_values or (gap := next(gaps, None)) is None:
+                return True
+            doubt = f"it has no name in column {gap + 1}"
+        cause = f"this row may be a header or data, as {doubt}; pass header=True or header=False"
+        raise fault(self._path, rows[0].line, cause)
 
 
 def _line_end(text: str, quote: str | None) -> str:
@@ -222,6 +231,10 @@ def _cell_pattern(delimiter: str, quote: str, line_end: str) -> re.Pattern[str]:
     return re.compile(
         f"{' *+' * len(delimiter[1:])}(?:{quotation}|(?!{mark}))([^{ends}]*+)([{ends}])"
     )
+
+
+def _is_padded(row: Row) -> bool:
+    return len(row.cells) > 1 and all(cell.startswith(" ") for cell in row.cells[1:])
 
 
 def _usual_width(rows: list[Row]) -> int:

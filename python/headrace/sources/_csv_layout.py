@@ -2,12 +2,18 @@
 
 import dataclasses
 import difflib
+import logging
 import re
 from collections.abc import Iterable, Sequence
 
 from headrace._errors import DataError
 from headrace.sources._csv_head import Head, fault
 
+# A number as a report shows it: with a currency, brackets, groups of digits or a percent sign.
+_AMOUNT = re.compile(
+    r"[-+(\u2212]?[$€£¥]? ?(0|(?!0)\d+([,.'\u00a0\u202f ]\d{3})*)([.,\uff0e]\d+)?( ?[%$€£]|[-)])?"
+)
+_IDENTIFIER = re.compile("'[0-9a-fA-F]+'")
 _DECIMAL = re.compile(r"\s*[-+]?([0-9]*)([.,])([0-9]+)([eE][-+]?[0-9]+)?\s*")
 
 
@@ -22,6 +28,7 @@ class FileColumns:
     places: dict[str, int]  # Empty for a file with no rows at all.
     width: int
     fewest_cells: int
+    numeric: frozenset[str]  # The columns whose first cells are mostly like numbers.
     decimal_marks: frozenset[str]  # Those that can be nothing else.
     doubtful_number: tuple[int, str] | None  # The line and text of one such as 1,234.
 
@@ -35,6 +42,9 @@ def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumn
             cause = "this row is a header, but `names` means that there is none; pass header=True"
             raise fault(path, head.rows[0].line, cause)
         labels = list(names)
+        if rows and all("".join(cells[len(labels) :]).strip() for cells in rows):
+            cause = f"the rows have {len(rows[0])} cells, but `names` has {len(labels)} names"
+            raise fault(path, head.rows[0].line, cause)
     elif not labels:
         labels = [""] * len(rows[0]) if rows else []
     # Some programs end each row but the header with a delimiter.
@@ -48,6 +58,10 @@ def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumn
             return True
         return any(cells[place].strip() for cells in rows if place < len(cells))
 
+    def is_numeric(place: int) -> bool:
+        cells = [cell for row in rows[:20] if place < len(row) and (cell := row[place].strip())]
+        return 2 * sum(1 for cell in cells if _AMOUNT.fullmatch(cell)) > len(cells)
+
     used = [place for place in range(len(labels)) if is_used(place)]
     distinct = _distinct([labels[place] or f"column_{place + 1}" for place in used])
     marks, doubtful = _decimal_marks(head)
@@ -59,6 +73,7 @@ def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumn
         dict(zip(distinct, used, strict=True)),
         max(width, 1),
         used[-1] + 1 if used else 1,
+        frozenset(name for name, place in zip(distinct, used, strict=True) if is_numeric(place)),
         marks,
         doubtful,
     )
@@ -121,6 +136,25 @@ def common_names(files: Sequence[FileColumns], wanted: Sequence[str] | None) -> 
                 file.path,
             )
     return names
+
+
+def warn_of_numbers_as_text(
+    files: Sequence[FileColumns], causes: Iterable[tuple[str, str, str]]
+) -> None:
+    """A cause is a column, the quoted cell that has made it text, and that cell's place."""
+    numeric = {name for file in files for name in file.numeric}
+    odd = [each for each in causes if each[0] in numeric and not _IDENTIFIER.fullmatch(each[1])]
+    if odd:
+        name, cell, place = odd[0]
+        logging.getLogger("headrace").warning(
+            "%scolumn %r looks like numbers, but is read as text because of %s.%s If that stands "
+            "for no value, list it in `missing`; if the row is no data, remove it; if text is "
+            "right, say so in `dtypes`.",
+            place,
+            name,
+            cell,
+            f" Likewise {_listed([each[0] for each in odd[1:]])}." if odd[1:] else "",
+        )
 
 
 def check_known(argument: str, names: Iterable[str], file: FileColumns) -> None:

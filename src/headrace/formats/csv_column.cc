@@ -2,10 +2,10 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "headrace/base/bytes.h"
-#include "headrace/data/gather.h"
-#include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 #include "headrace/formats/line_file.h"
 #include "headrace/formats/text_stream.h"
 
@@ -82,7 +82,7 @@ CsvColumnBuilder::CsvColumnBuilder(const CsvField& field, const MissingMarks& mi
     : field_(field),
       missing_(missing),
       values_(field.dtype, form_of_cells(field.dtype), RowShapes(rows, {}), workspace),
-      present_(workspace.allocate(rows)) {}
+      present_(rows) {}
 
 void CsvColumnBuilder::append(const CellGrid& grid, size_t place, char decimal_mark) {
   const CellGrid::Cells cells = grid.column(place);
@@ -105,7 +105,7 @@ void CsvColumnBuilder::append(const CellGrid& grid, size_t place, char decimal_m
 template <class T>
 void CsvColumnBuilder::append_as(CellGrid::Cells cells, size_t place, char decimal_mark) {
   T* values = values_.row_as<T>(rows_);
-  char* present = present_->data() + rows_;
+  uint8_t* present = &present_[rows_];
   const bool has_shortcut =
       !std::is_same_v<T, bool> && missing_.has_empty() && !missing_.has_digits();
   for (size_t row = 0; row < cells.rows; ++row) {
@@ -113,28 +113,28 @@ void CsvColumnBuilder::append_as(CellGrid::Cells cells, size_t place, char decim
     if (uint64_t digits = 0; has_shortcut && read_short_digits(cell, digits) &&
                              digits <= largest_short<T>()) [[likely]] {
       values[row] = static_cast<T>(static_cast<int64_t>(digits));
-      present[row] = static_cast<char>(!cell.empty());
+      present[row] = static_cast<uint8_t>(!cell.empty());
       continue;
     }
     const std::optional<T> value = read_cell<T>(cell, decimal_mark, field_.is_inferred);
     const bool is_missing = (!value || !missing_.is_default()) && missing_.in_numbers(cell);
     if (!value && !is_missing) refuse(cell, row, place, decimal_mark);
     values[row] = is_missing ? T{} : *value;
-    present[row] = static_cast<char>(!is_missing);
+    present[row] = static_cast<uint8_t>(!is_missing);
   }
 }
 
 void CsvColumnBuilder::append_strings(CellGrid::Cells cells, size_t place, bool is_ascii) {
   auto* values = values_.row_as<std::string_view>(rows_);
-  char* present = present_->data() + rows_;
+  uint8_t* present = &present_[rows_];
   for (size_t row = 0; row < cells.rows; ++row) {
     const std::string_view cell = cells[row];
     values[row] = cell;
-    present[row] = static_cast<char>(!cell.empty());
+    present[row] = static_cast<uint8_t>(!cell.empty());
   }
   if (!missing_.is_default()) {
     for (size_t row = 0; row < cells.rows; ++row) {
-      present[row] = static_cast<char>(!missing_.in_text(values[row]));
+      present[row] = static_cast<uint8_t>(!missing_.in_text(values[row]));
       if (present[row] == 0) values[row] = {};
     }
   }
@@ -176,18 +176,7 @@ void CsvColumnBuilder::refuse(std::string_view cell, size_t row, size_t place,
 
 ColumnPtr CsvColumnBuilder::finish(const Owner& text) {
   if (is_string(field_.dtype)) values_.column().owners.push_back(text);
-  const ColumnPtr values = values_.finish();
-  const std::string_view present(present_->data(), rows_);
-  if (present.find('\0') == std::string_view::npos) return values;
-  static constexpr std::string_view kNull = "null";
-  const auto text_of_null =
-      std::make_shared<ArrayColumn>(DType::kStr, Form::kScalar, RowShapes(1, {}));
-  text_of_null->data = reinterpret_cast<const char*>(&kNull);
-  const ColumnPtr null = std::make_shared<JsonColumn>(text_of_null);
-  std::vector<RowRange> ranges;
-  for (size_t row = 0; row < rows_; ++row)
-    ranges.push_back(present[row] != 0 ? RowRange{values, row, 1} : RowRange{null, 0, 1});
-  return gather(ranges);
+  return with_presence(values_.finish(), std::move(present_));
 }
 
 }  // namespace headrace

@@ -29,7 +29,7 @@ class CsvColumnBuilder {
   const CsvField& field_;
   const MissingMarks& missing_;
   ArrayBuilder values_;
-  BufferPtr present_;
+  std::vector<uint8_t> present_;
   size_t rows_ = 0;
 };
 

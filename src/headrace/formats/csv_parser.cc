@@ -90,7 +90,8 @@ bool CsvParser::repeats_header(const CellGrid& grid, size_t row, const CsvLayout
 }
 
 void CsvParser::observe(std::span<const std::string_view> rows, const CsvLayout& layout,
-                        std::span<TypeEvidence> evidence) const {
+                        std::span<TypeEvidence> evidence, OnText on_text) const {
+  const std::string_view* const first = rows.data();
   CellGrid grid;
   std::string text;
   const auto observe_tile = [&](std::span<const std::string_view> tile) {
@@ -104,9 +105,10 @@ void CsvParser::observe(std::span<const std::string_view> rows, const CsvLayout&
     for (size_t row = 0; row < tile.size(); ++row) {
       if (repeats_header(grid, row, layout)) continue;
       for (size_t field = 0; field < fields_.size(); ++field) {
-        if (fields_[field].is_inferred && !evidence[field].is_settled())
-          evidence[field].add(grid.column(layout.places[field])[row], layout.decimal_mark,
-                              missing_);
+        if (!fields_[field].is_inferred || evidence[field].is_settled()) continue;
+        const std::string_view cell = grid.column(layout.places[field])[row];
+        evidence[field].add(cell, layout.decimal_mark, missing_);
+        if (evidence[field].is_settled()) on_text(field, &tile[row] - first, cell);
       }
     }
     return true;

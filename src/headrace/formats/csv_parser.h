@@ -38,9 +38,12 @@ class CsvParser {
   ColumnPtr parse(std::span<const std::string_view> rows, std::span<const CsvLayout* const> layouts,
                   std::span<const size_t> wanted, Workspace& workspace) const;
 
+  // Hears of the cell that has shown a field to be text.
+  using OnText = FunctionRef<void(size_t field, size_t row, std::string_view cell)>;
+
   // Adds what the rows show to each field's evidence. Rows that cannot be read show nothing.
   void observe(std::span<const std::string_view> rows, const CsvLayout& layout,
-               std::span<TypeEvidence> evidence) const;
+               std::span<TypeEvidence> evidence, OnText on_text) const;
 
  private:
   bool repeats_header(const CellGrid& grid, size_t row, const CsvLayout& layout) const;

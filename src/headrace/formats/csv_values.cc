@@ -48,8 +48,10 @@ bool MissingMarks::is_listed(std::string_view cell) const {
 
 NumberText::NumberText(std::string_view cell, char decimal_mark) {
   std::string_view rest = without_padding(cell);
-  is_negative = rest.starts_with('-');
-  has_plus = take_one_of(rest, '-', '+') && !is_negative;
+  constexpr std::string_view kTypesetMinus = "\u2212";
+  is_negative = rest.starts_with('-') || rest.starts_with(kTypesetMinus);
+  has_plus = rest.starts_with('+');
+  if (!take_one_of(rest, '-', '+') && is_negative) rest.remove_prefix(kTypesetMinus.size());
   unsigned_text = rest;
   whole = take_digits(rest);
   has_leading_zero = whole.size() > 1 && whole[0] == '0';

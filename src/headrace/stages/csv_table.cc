@@ -97,16 +97,17 @@ ColumnPtr CsvTable::read(PositionSpan positions, const CsvParser& parser,
   }
 }
 
-std::vector<DType> CsvTable::infer_types(const CsvParser& parser) const {
+std::vector<InferredType> CsvTable::infer_types(const CsvParser& parser) const {
   constexpr size_t kSampleBytes = size_t{8} << 20;
   constexpr size_t kLeastOfEachFile = size_t{64} << 10;
   const std::vector<CsvField>& fields = parser.fields();
   std::vector<TypeEvidence> evidence(fields.size());
+  std::vector<InferredType> types(fields.size());
   std::mutex mutex;
   const size_t shards = records_.shards().size();
   const bool is_needed = std::ranges::any_of(fields, &CsvField::is_inferred);
   open_each(is_needed ? shards : 0, records_.is_remote(), [&](size_t shard) {
-    const RecordFile& file = records_.file(shard);
+    const auto& file = dynamic_cast<const CsvFile&>(records_.file(shard));
     const std::vector<int64_t> numbers =
         sampled_rows(file, std::max(kLeastOfEachFile, kSampleBytes / shards));
     std::vector<TypeEvidence> shown(fields.size());
@@ -119,15 +120,20 @@ std::vector<DType> CsvTable::infer_types(const CsvParser& parser) const {
       Workspace workspace;
       Arena arena(workspace);
       file.read(RecordNumbers(numbers).subspan(first, rows.size()), rows, arena);
-      parser.observe(rows, layouts_[layout_of_shard_[shard]], shown);
+      const auto note = [&](size_t field, size_t row, std::string_view cell) {
+        std::string place = file.error_in(numbers[first + row], "").what();
+        const std::lock_guard lock(mutex);
+        if (types[field].place.empty() || place < types[field].place)
+          types[field] = {DType::kStr, quote(cell), std::move(place)};
+      };
+      parser.observe(rows, layouts_[layout_of_shard_[shard]], shown, note);
     }
     const std::lock_guard lock(mutex);
     for (size_t field = 0; field < fields.size(); ++field) evidence[field].add(shown[field]);
   });
-  std::vector<DType> types;
-  types.reserve(fields.size());
+
   for (size_t field = 0; field < fields.size(); ++field)
-    types.push_back(fields[field].is_inferred ? evidence[field].dtype() : fields[field].dtype);
+    types[field].dtype = fields[field].is_inferred ? evidence[field].dtype() : fields[field].dtype;
   return types;
 }
 

@@ -11,6 +11,13 @@ struct CsvFileLayout {
   int64_t first_line = 0;  // Of the rows, counted from 0.
 };
 
+struct InferredType {
+  DType dtype = DType::kStr;
+  // If one cell has made it text: that cell, and its file and line.
+  std::string cell;
+  std::string place;
+};
+
 // The rows of several CSV files, numbered through. Safe for any number of threads.
 class CsvTable {
  public:
@@ -26,7 +33,7 @@ class CsvTable {
 
   // The type of each field. It is judged by all the rows of small files, and by rows from all over
   // large ones, and depends neither on the shards' order nor on which of their rows are taken.
-  std::vector<DType> infer_types(const CsvParser& parser) const;
+  std::vector<InferredType> infer_types(const CsvParser& parser) const;
 
  private:
   RecordSet records_;
