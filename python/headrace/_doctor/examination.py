@@ -217,7 +217,8 @@ class _Examination:
         stuck = [role.name for role in self._roles if role.code in run.stuck_in]
         if stuck and not run.passes and not profile.has_called(stuck[0]):
             name, limit = stuck[0], Limit.UNKNOWN
-        limit = limit if name else Limit.UNKNOWN
+        is_slight = run.rate and not profile.is_explained and culprit and not culprit.wait
+        limit = Limit.UNKNOWN if is_slight or not name else limit
 
         rates: dict[str, Any] = {"cold_rate": None, "cached_rate": None, "basis": ""}
         stall, advice, predictions = None, [], []
@@ -235,7 +236,7 @@ class _Examination:
                 advice = self._advice(Case(*case)) + advice
             fetched = rates["cached_rate"] if self._fetching() else None
             if best := max(self._rate_with_cache, fetched or 0):
-                predictions.append({"resource": "cache", "amount": 1, "rate": best})
+                predictions.append({"resource": "cache", "amount": 1, "rate": max(best, run.rate)})
 
         held = min(1.0, profile.gil_share())
         return {

@@ -14,7 +14,7 @@ _WHY = {
     Limit.GIL: "which holds the GIL",
     Limit.WAITING: "which waits rather than computes",
     Limit.SERIAL: "which runs on one thread",
-    Limit.UNKNOWN: "which was still in its first call",
+    Limit.UNKNOWN: "though most of the time passes outside the stages",
 }
 
 
@@ -34,7 +34,9 @@ def summary(run: Run, stall: Stall | None, culprit: str | None, limit: Limit) ->
         else:
             yield f"{trainer} will not stall."
     if culprit is not None:
-        yield f"The bottleneck is {culprit}, {_WHY[limit]}."
+        is_stuck = run.rate is None and limit is Limit.UNKNOWN
+        why = "which is still in its first call" if is_stuck else _WHY[limit]
+        yield f"The bottleneck is {culprit}, {why}."
     if limit not in (Limit.GIL, Limit.UNKNOWN):
         yield "The GIL is not the limit."
 
@@ -68,8 +70,8 @@ def notes(run: Run, profile: Profile) -> Iterator[str]:
         yield f"The figures are rough, as they rest on {run.elements:,} of the elements."
     if not profile.is_explained:
         yield (
-            "Most of the time passes outside the stages, in starting up or in handing elements "
-            "over, so more hardware is not predicted to help. Larger batches may."
+            "Starting up or handing elements over takes most of the time, so more hardware is not "
+            "predicted to help. Larger batches may."
         )
     queued = profile.crowding * profile.cores_busy
     if queued > 0.2 and profile.cores_busy < 0.7 * profile.model.cores:

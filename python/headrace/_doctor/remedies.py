@@ -25,6 +25,7 @@ _THREADS = (16, 32, 64, 128)
 _PROCESSES_THAT_WAIT = 8
 _AT_THE_END = "at the end of the pipeline"
 _REORDERS = "This changes the order of the elements and what is batched together, and checkpoints."
+_COPIES = "Each process has a copy of the dataset, so an iterable one must shard itself."
 _WORKERS_ARGUMENT = {Kind.LOADER: "worker_count", Kind.TORCH_LOADER: "num_workers"}
 _IN_THE_LOADER = "among the DataLoader's arguments"
 
@@ -110,7 +111,7 @@ class Case:
     def _spelling(self, count: int, as_lanes: bool) -> tuple[str, str, str]:
         pure = f"The stream stays the same, but that {PURE}."
         if self.kind is not Kind.DATASET:
-            caveat = _REORDERS if self.kind is Kind.LOADER else "Each process has its own state."
+            caveat = _REORDERS if self.kind is Kind.LOADER else _COPIES
             return f"{_WORKERS_ARGUMENT[self.kind]}={count}", _IN_THE_LOADER, caveat
         if any(isinstance(role.node, _Distributed) for role in self.roles):
             return f"processes={count}", "among the arguments of `distribute`", pure

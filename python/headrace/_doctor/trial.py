@@ -51,12 +51,16 @@ class Run:
     stuck_in: frozenset[Any]  # The code that threads were in, if no element came.
 
 
+def _is_one_burst(marks: Sequence[Mark]) -> bool:
+    return marks[-1][0] - marks[0][0] < marks[-1][0] / 20
+
+
 def rate_of(marks: Sequence[Mark]) -> float | None:
     """Elements come in bursts, so it counts from the first mark to the start of a late burst."""
     if not marks:
         return None
     (start, before), (end, count) = marks[0], marks[-1]
-    if end - start < end / 20:  # One burst, which took all the time before it.
+    if _is_one_burst(marks):  # It took all the time before it.
         return count / end
     gaps = [
         (later[0] - earlier[0], later)
@@ -131,6 +135,7 @@ class _Consumer:
         self._marks: list[Mark] = []
         self._count = self._passes = 0
         self._of_passes: Usage = {}
+        self._at_first: Usage = {}
         self._warm: tuple[float, int, Usage] | None = None  # When, at which mark, and the usage.
 
     def _usage(self) -> Usage:
@@ -141,6 +146,8 @@ class _Consumer:
         with self._lock:
             self._marks.append((now, self._count))
             elapsed = now - self._marks[0][0]
+            if len(self._marks) == 1:
+                self._at_first = self._usage()
             if self._warm is None and elapsed >= _WARM_UP * self._seconds:
                 self._warm = (now, len(self._marks) - 1, self._usage())
             return self.result is not None or (elapsed >= self._seconds and self._is_warm())
@@ -181,13 +188,20 @@ class _Consumer:
             if self.result is None or isinstance(error, KeyboardInterrupt):
                 self.error = error
 
+    def _beginning(self) -> tuple[float, int, Usage]:
+        """Of the part that is judged. It leaves a slow start out if there is anything else."""
+        if self._warm is not None and self._is_warm():
+            return self._warm
+        if len(self._marks) >= _FEWEST_MARKS and not _is_one_burst(self._marks):
+            return self._marks[0][0], 0, self._at_first
+        return 0.0, 0, {}
+
     def _conclude(self) -> None:
         with self._lock:
             if self.result is not None:
                 return
             now = time.perf_counter() - self._start
-            since, first, earlier = self._warm if self._warm and self._is_warm() else (0.0, 0, {})
-            # Once warm, the time before counts for nothing.
+            since, first, earlier = self._beginning()
             marks = [(at - since, count) for at, count in self._marks[first:]]
             self.result = Run(
                 rate=rate_of(marks),
