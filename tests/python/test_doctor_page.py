@@ -1,10 +1,10 @@
 """The doctor's HTML page."""
 
 import html.parser
+import time
 
-import pytest
-
-from headrace._doctor import drawing, page
+import headrace
+from headrace._doctor import page
 
 HOSTILE = "</style></svg>\"'><script>alert(1)</script><img src=x>&amp;"
 
@@ -66,12 +66,12 @@ class Parsed(html.parser.HTMLParser):
 
     def handle_data(self, data):
         if "body" in self._open:
-            self.text += data.replace("\N{NO-BREAK SPACE}", " ")
+            self.text += data
 
 
 def test_it_shows_the_figures_and_draws_them_to_scale():
     parsed = Parsed(report_with("x"))
-    for shown in ("31.2/s", "48% waiting for prep", "93%", "9.63 MB", "116", "1.5 GB", "1.5 min"):
+    for shown in ("31.2/s", "48% waiting for prep", "93%", "9.6 MB", "116", "1.5 GB", "1.5 min"):
         assert shown in parsed.text
     assert "The trainer waits 62% of the time" in parsed.text
     assert "x mapbottleneck" in parsed.text
@@ -100,9 +100,12 @@ def test_a_report_with_nothing_measured_still_makes_a_page():
     assert "None" not in text
 
 
-@pytest.mark.parametrize(
-    ("value", "text"),
-    [(0, "0"), (0.01234, "0.0123"), (10, "10"), (99.96, "100"), (1234567.8, "1,234,568")],
-)
-def test_figures_keep_three_digits(value, text):
-    assert drawing.figure(value) == text
+def test_a_real_report_makes_a_page():
+    def nap(element):
+        time.sleep(0.002)
+        return element
+
+    dataset = headrace.MapDataset.range(10_000).map(nap).batch(2)
+    report = headrace.doctor(dataset, step_time=0.001, seconds=0.5)
+    text = Parsed(report.to_json()).text
+    assert all(part in text for part in ("map(nap)Python", "The trainer's time", "Predicted rates"))

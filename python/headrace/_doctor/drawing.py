@@ -5,7 +5,6 @@ A chart's coordinates are percentages, so it fills any width while its lettering
 
 import html
 import itertools
-import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -86,17 +85,3 @@ def curve(
         ]
     described = ", ".join(f"{name}: {label}" for name, _, label in points)
     return tag("svg", *pieces, class_="curve", height=floor + 24, role="img", aria_label=described)
-
-
-def figure(value: float) -> str:
-    """Three significant digits, or all those before the point."""
-    if value == 0 or abs(value) >= 100:
-        return f"{value:,.0f}"
-    text = f"{value:.{min(6, 2 - math.floor(math.log10(abs(value))))}f}"
-    return text.rstrip("0").rstrip(".") if "." in text else text
-
-
-def scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
-    """In the largest of the rising `units` that it reaches."""
-    size, name = next((unit for unit in reversed(units) if value >= unit[0]), units[0])
-    return f"{figure(value / size)}\N{NO-BREAK SPACE}{name}"

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace._doctor.drawing import Markup, bar, code, curve, figure, legend, prose, scaled, tag
+from headrace._cli.survey import size_text
+from headrace._doctor.drawing import Markup, bar, code, curve, legend, prose, tag
 from headrace._doctor.page_style import STYLE
+from headrace._doctor.report import duration, figure
 
 Json = Mapping[str, Any]
 
@@ -21,8 +23,6 @@ _LIMITS = {
     "serial": "One thread",
 }
 _RESOURCES = {"cores": "Cores", "processes": "Worker processes", "workers": "Service workers"}
-_TIME_UNITS = ((1e-6, "µs"), (1e-3, "ms"), (1, "s"), (60, "min"), (3600, "h"))
-_SIZE_UNITS = ((1, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB"), (1e12, "TB"))
 
 
 def render(report: Json) -> str:
@@ -35,14 +35,6 @@ def render(report: Json) -> str:
 
 def _rate(rate: float | None) -> str:
     return "not measured" if rate is None else f"{figure(rate)}/s"
-
-
-def _time(seconds: float) -> str:
-    return scaled(seconds, _TIME_UNITS)
-
-
-def _size(size: float) -> str:
-    return scaled(size, _SIZE_UNITS)
 
 
 def _share(share: float) -> str:
@@ -97,7 +89,7 @@ def _verdict(report: Json) -> Markup:
         "Limit": _LIMITS.get(report["limit"]),
         "Cores busy": None if busy is None else f"{busy:.1f} of {report['cores']}",
         "GIL held": None if held is None else _share(held),
-        "First element": None if start is None else _time(start),
+        "First element": None if start is None else duration(start),
     }
     shown = (tag("div", tag("dt", name), tag("dd", fact)) for name, fact in facts.items() if fact)
     mood = report["stall"] and ("stalls" if report["stall"]["stalls"] else "keeps-up")
@@ -156,7 +148,7 @@ def _stall(report: Json) -> Markup | None:
     labels = [(colour, f"{_share(share)} {name}") for colour, share, name in split]
     return _section(
         "The trainer's time",
-        f"With steps of {_time(stall['step_seconds'])}.",
+        f"With steps of {duration(stall['step_seconds'])}.",
         bar([part[:2] for part in split], ", ".join(text for _, text in labels), height=28),
         legend(labels),
         *rows,
@@ -193,12 +185,12 @@ def _stage(stage: Json, is_bottleneck: bool, largest: float) -> Markup:
     )
     waiting = _part(wait, cpu + wait)
     times = [("work", share * (1 - waiting)), ("wait", share * waiting)]
-    time = _gauge(times, _share(share), f" · {_time(cpu + wait)}" if cpu + wait > 0 else "")
+    time = _gauge(times, _share(share), f" · {duration(cpu + wait)}" if cpu + wait > 0 else "")
     if not stage["bytes"]:
         return tag("div", name, time, class_="row")
     is_one = round(stage["elements"] or 1, 1) == 1
-    each = "" if is_one else f" · {_size(stage['bytes_per_element'] or 0)} each"
-    size = _gauge([("size", _part(stage["bytes"], largest))], _size(stage["bytes"]), each)
+    each = "" if is_one else f" · {size_text(stage['bytes_per_element'] or 0)} each"
+    size = _gauge([("size", _part(stage["bytes"], largest))], size_text(stage["bytes"]), each)
     return tag("div", name, time, size, class_="row")
 
 
@@ -230,8 +222,8 @@ def _predictions(report: Json) -> Markup | None:
 
 def _brief(rate: float) -> str:
     """Short enough to stand above a point on a phone."""
-    units = ((1, ""), (1e3, "k"), (1e6, "M"))
-    return scaled(rate, units).replace("\N{NO-BREAK SPACE}", "")
+    size, unit = (1e6, "M") if rate >= 1e6 else (1e3, "k") if rate >= 1e3 else (1, "")
+    return figure(rate / size) + unit
 
 
 def _storage(report: Json) -> Markup | None:
@@ -264,8 +256,10 @@ def _cut(cut: Json, fastest: float, largest: float) -> Markup:
     speed = [("good" if is_chosen else "work", _part(cut["rate"], fastest))]
     cells = [name, _gauge(speed, _rate(cut["rate"]))]
     if stores and cut["bytes"] is not None:
-        cost = f" · {_time(cut['build_seconds'])}" if cut["build_seconds"] else ""
-        cells.append(_gauge([("size", _part(cut["bytes"], largest))], _size(cut["bytes"]), cost))
+        cost = f" · {duration(cut['build_seconds'])}" if cut["build_seconds"] else ""
+        cells.append(
+            _gauge([("size", _part(cut["bytes"], largest))], size_text(cut["bytes"]), cost)
+        )
     if is_chosen and cut["code"]:
         cells.append(code(cut["code"]))
     return tag("div", *cells, class_="row")
