@@ -18,6 +18,7 @@ from headrace._options import MultiprocessingOptions, ReadOptions
 if TYPE_CHECKING:
     import numpy as np
 
+    from headrace._counts import Counts
     from headrace._storage.urls import Path, StorageOptions
     from headrace.sharding import ShardOptions
     from headrace.sources import RandomAccessDataSource
@@ -97,6 +98,15 @@ class _Dataset:
     def pipe(self, func: Callable[..., S], /, *args: Any, **kwargs: Any) -> S:
         """Returns `func(self, *args, **kwargs)`."""
         return func(self, *args, **kwargs)
+
+    def count_by(self, field: str | Callable[[Any], Any]) -> Counts:
+        """How often each value of a field or function occurs, before and after every stage.
+
+        The result is printable. Each stage takes a pass of its own.
+        """
+        from headrace import _counts
+
+        return _counts.count_by(self, field)
 
     def explain(self) -> str:
         """The plan as it will run: its stages, what was fused, and what runs in Python."""
@@ -344,6 +354,26 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         from headrace import _partition
 
         return _partition.split(self, fractions, seed, stratify, groups)
+
+    def folds(
+        self, k: int, *, seed: int, stratify: Any = None, groups: Any = None
+    ) -> list[tuple[MapDataset[T], MapDataset[T]]]:
+        """A `(train, test)` pair for each of `k` equal parts, which are made as by `split`."""
+        from headrace import _partition
+
+        return _partition.folds(self, k, seed, stratify, groups)
+
+    def balance(self, labels: Any, *, seed: int, size: int | str = "largest") -> MapDataset[T]:
+        """As many elements of each class, drawn and shuffled anew in each epoch.
+
+        Args:
+            labels: A field's name, a function of the element, or a label for each element.
+            seed: Decides the draws.
+            size: How many of each: a number, or that of the "largest" or the "smallest" class.
+        """
+        from headrace import _partition
+
+        return _partition.balance(self, labels, seed, size)
 
     def batch_sharded(
         self, batch_size: int, shard_options: ShardOptions

@@ -68,6 +68,7 @@ _LIKE_THEIR_FIRST_PARENT = (
     maps.ShuffleMapDataset,
     maps.SliceMapDataset,
     iters.PrefetchIterDataset,
+    _partition.BalanceMapDataset,
     _partition.SplitMapDataset,
     _rare_iterators.CacheIterDataset,
     _rare_maps.SkipErrorsMapDataset,

@@ -71,6 +71,9 @@ _PACKING = {
 
 # By class name, which spares importing them all.
 RULES: dict[str, Rule] = {
+    "BalanceMapDataset": _stage(
+        "balance", indices="_indices", sizes="_sizes", size="_quota", seed="_seed"
+    ),
     "BatchIterDataset": _batch,
     "BatchMapDataset": _batch,
     "BestFitPackIterDataset": _stage("best_fit", **_PACKING),

@@ -90,6 +90,7 @@ _BY_INDEX: dict[str, Callable[..., Any]] = {
     "block_shuffle": experimental.BlockShuffleMapDataset,
     "slice": _slice,
     "split": _split,
+    "balance": MapDataset.balance,
     "batch_sharded": _batch_sharded,
     "to_iter_dataset": _to_iter_dataset,
 }

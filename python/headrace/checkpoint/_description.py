@@ -50,6 +50,7 @@ _ATTRIBUTES: dict[type, tuple[str, str, str]] = {
     _rare_maps.WindowShuffleMapDataset: (_SEEDS, "window_shuffle", "_seed"),
     _streams.WindowShuffleIterDataset: (_SEEDS, "window_shuffle", "_seed"),
     _partition.SplitMapDataset: (_SEEDS, "split", "_seed"),
+    _partition.BalanceMapDataset: (_SEEDS, "balance", "_seed"),
     _map_datasets.MixedMapDataset: (_WEIGHTS, "mix", "_shares"),
     _map_datasets.BatchMapDataset: (_BATCH_SIZES, "batch", "_size"),
     _iter_datasets.BatchIterDataset: (_BATCH_SIZES, "batch", "_size"),
@@ -61,6 +62,7 @@ _MEASURED: dict[type, str] = {
     _map_datasets.SliceMapDataset: "slice",
     _map_datasets.ReindexMapDataset: "slice",
     _partition.SplitMapDataset: "split",
+    _partition.BalanceMapDataset: "balance",
 }
 
 

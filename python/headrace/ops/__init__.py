@@ -38,6 +38,7 @@ from headrace.ops._augment_geometry import (
 )
 from headrace.ops._branch import Choose, RandomApply, RandomChoice
 from headrace.ops._clean_text import CleanText
+from headrace.ops._fitted import load
 from headrace.ops._image import (
     CenterCrop,
     DecodeImage,
@@ -49,6 +50,7 @@ from headrace.ops._image import (
     Resize,
 )
 from headrace.ops._record import Feature, ParseExample, ParseSequenceExample, Rename, Select
+from headrace.ops._statistics import Bucketize, Impute, MinMax, Standardize
 from headrace.ops._tensor import Cast, DecodeRaw, OneHot, PadOrTrim, Reshape, Scale
 from headrace.ops._tfds import ParseTfds
 from headrace.ops._tokens import Chunk, ShiftLeft, Tokenize
@@ -61,6 +63,7 @@ __all__ = [
     "AdjustSharpness",
     "Affine",
     "Autocontrast",
+    "Bucketize",
     "Cast",
     "CenterCrop",
     "Choose",
@@ -75,7 +78,9 @@ __all__ = [
     "Feature",
     "GaussianBlur",
     "Grayscale",
+    "Impute",
     "Invert",
+    "MinMax",
     "MixUp",
     "Normalize",
     "OneHot",
@@ -109,6 +114,8 @@ __all__ = [
     "Select",
     "ShiftLeft",
     "Solarize",
+    "Standardize",
     "Tokenize",
     "TrivialAugmentWide",
+    "load",
 ]
