@@ -157,11 +157,34 @@ class Stacking {
   Workspace& workspace_;
 };
 
+// Throws if the values, or those under one key of theirs, are None only in part.
+void blame_missing(Objects values, const std::string& field) {
+  const auto first = std::ranges::find(values, Py_None);
+  if (first != values.end() && std::ranges::count(values, Py_None) < std::ssize(values))
+    throw MissingInBatch(first - values.begin(), field);
+  if (!field.empty() ||
+      !std::ranges::all_of(values, [](PyObject* value) { return PyDict_Check(value); }))
+    return;
+  const nb::object keys = checked(PyDict_Keys(values[0]));
+  for (PyObject* key : items_of(keys)) {
+    if (!PyUnicode_CheckExact(key)) continue;
+    std::vector<PyObject*> inner;
+    for (PyObject* dict : values) inner.push_back(PyDict_GetItem(dict, key));
+    blame_missing(inner, quote(text_of(key)));
+  }
+}
+
 ColumnPtr stack_column(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace) {
   ObjectBuilder batches(sizes.size());
   size_t first = 0;
   for (const size_t size : sizes) {
-    batches.add_value(stack_objects(items_of(export_slots({column, {}}, first, size)), workspace));
+    const nb::object elements = export_slots({column, {}}, first, size);
+    try {
+      batches.add_value(stack_objects(items_of(elements), workspace));
+    } catch (const PythonError&) {
+      blame_missing(items_of(elements), "");
+      throw;
+    }
     first += size;
   }
   return batches.finish().values;

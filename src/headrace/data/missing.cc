@@ -6,6 +6,7 @@
 
 #include "headrace/data/convert.h"
 #include "headrace/data/gather.h"
+#include "headrace/data/stack.h"
 
 namespace headrace {
 namespace {
@@ -91,6 +92,16 @@ bool is_missing(const Column& column, size_t row) {
     return mixed->entries[row].column->kind == Column::Kind::kOptional;
   const auto* optional = column.as<OptionalColumn>();
   return optional != nullptr && optional->present[row] == 0;
+}
+
+std::optional<size_t> member_at_fault(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const MissingInBatch& missing) {
+    return missing.member();
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
 }
 
 MaybeValues read_values(const ColumnPtr& column, Workspace& workspace) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,9 @@ ColumnPtr with_presence(ColumnPtr values, std::vector<uint8_t> present, bool typ
 ColumnPtr missing_rows(size_t rows);
 
 bool is_missing(const Column& column, size_t row);
+
+// If the error is a MissingInBatch, which of the batch's elements it is about.
+std::optional<size_t> member_at_fault(const std::exception_ptr& error);
 
 struct MaybeValues {
   bool has(size_t row) const { return present.empty() || present[row] != 0; }

@@ -61,7 +61,8 @@ class StackFields final : public ElementStage {
   // Packed, and all of one type and shape.
   std::vector<ColumnPtr> columns_of(const DictColumn& dict, Workspace& workspace) const {
     const auto converted = [&](const ColumnPtr& values) {
-      return packed_as(values, *dtype_, workspace);
+      const ColumnPtr result = packed_as(values, *dtype_, workspace);
+      return reshaped(result, result->as<ArrayColumn>()->shapes);  // In one form, so they join.
     };
     std::vector<ColumnPtr> columns;
     DType common = DType::kBool;
