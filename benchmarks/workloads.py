@@ -1,6 +1,7 @@
 """Every workload, by name."""
 
 import augment_workloads
+import click_workloads
 import convert_workloads
 import doctor_workloads
 import image_workloads
@@ -22,6 +23,7 @@ WORKLOADS = {
     **augment_workloads.WORKLOADS,
     **maxtext_workloads.WORKLOADS,
     **token_workloads.WORKLOADS,
+    **click_workloads.WORKLOADS,
     **shard_workloads.WORKLOADS,
     **service_workloads.WORKLOADS,
     **doctor_workloads.WORKLOADS,

@@ -51,9 +51,11 @@ from headrace.ops._image import (
 )
 from headrace.ops._record import Feature, ParseExample, ParseSequenceExample, Rename, Select
 from headrace.ops._statistics import Bucketize, Impute, MinMax, Standardize
+from headrace.ops._table import Clip, FillMissing, HexToInt, Log1p, Modulus, Stack
 from headrace.ops._tensor import Cast, DecodeRaw, OneHot, PadOrTrim, Reshape, Scale
 from headrace.ops._tfds import ParseTfds
 from headrace.ops._tokens import Chunk, ShiftLeft, Tokenize
+from headrace.ops._vocabulary import Vocabulary
 
 __all__ = [
     "AdjustBrightness",
@@ -69,6 +71,7 @@ __all__ = [
     "Choose",
     "Chunk",
     "CleanText",
+    "Clip",
     "ColorJitter",
     "ConvertColor",
     "CutMix",
@@ -76,12 +79,16 @@ __all__ = [
     "DecodeRaw",
     "Equalize",
     "Feature",
+    "FillMissing",
     "GaussianBlur",
     "Grayscale",
+    "HexToInt",
     "Impute",
     "Invert",
+    "Log1p",
     "MinMax",
     "MixUp",
+    "Modulus",
     "Normalize",
     "OneHot",
     "PadOrTrim",
@@ -114,8 +121,10 @@ __all__ = [
     "Select",
     "ShiftLeft",
     "Solarize",
+    "Stack",
     "Standardize",
     "Tokenize",
     "TrivialAugmentWide",
+    "Vocabulary",
     "load",
 ]
