@@ -37,6 +37,12 @@ class Labels:
     def __init__(self, labels: Iterable[Any] = ()) -> None:
         self._known: dict[Hashable, int] = {}
         self._numbers = array.array("q")
+        if type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu":
+            distinct, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+            order = np.argsort(firsts)
+            self._known = dict(zip(distinct[order].tolist(), itertools.count(), strict=False))
+            self._numbers.frombytes(np.argsort(order)[places].tobytes())
+            return
         for label in labels.tolist() if isinstance(labels, np.ndarray) else labels:
             self.append(label)
 

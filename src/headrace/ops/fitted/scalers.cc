@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "headrace/ops/fitted/components.h"
@@ -46,13 +47,27 @@ class Rescale final : public FittedKernel {
   const bool clips_;
 };
 
-// A binary search without branches, which the data would defeat.
-size_t count_at_or_below(const std::vector<double>& boundaries, double number) {
-  if (boundaries.empty()) return 0;
-  size_t first = 0;
-  for (size_t count = boundaries.size(); count > 1; count -= count / 2)
-    first += count / 2 * static_cast<size_t>(boundaries[first + count / 2 - 1] <= number);
-  return first + static_cast<size_t>(boundaries[first] <= number);
+// Replaces each number with its count of boundaries at or below it. The searches have no branches,
+// which the data would defeat, and several advance together so that their loads overlap.
+void find_buckets(const std::vector<double>& boundaries, double missing, double* numbers,
+                  size_t count, size_t stride) {
+  constexpr size_t kTogether = 8;
+  for (size_t done = 0; done < count; done += kTogether) {
+    std::array<double, kTogether> sought{};
+    std::array<uint32_t, kTogether> found{};
+    for (size_t i = 0; i < kTogether; ++i)
+      sought[i] = numbers[std::min(done + i, count - 1) * stride];
+    for (auto left = static_cast<uint32_t>(boundaries.size() + 1); left > 1; left -= left / 2) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kTogether; ++i) {
+        const auto is_beyond =
+            static_cast<uint32_t>(boundaries[found[i] + left / 2 - 1] <= sought[i]);
+        found[i] += (left / 2) & -is_beyond;
+      }
+    }
+    for (size_t i = 0; i < std::min(kTogether, count - done); ++i)
+      numbers[(done + i) * stride] = std::isnan(sought[i]) ? missing : found[i];
+  }
 }
 
 class Bucketize final : public FittedKernel {
@@ -74,10 +89,14 @@ class Bucketize final : public FittedKernel {
   ColumnPtr transform(const ColumnPtr& values, const uint8_t* present,
                       Workspace& workspace) const override {
     const auto change = [this](double* numbers, const Layout& layout) {
-      layout.for_each([&](size_t item, size_t component) {
-        const size_t bucket = count_at_or_below(boundaries_[component], numbers[item]);
-        numbers[item] = std::isnan(numbers[item]) ? bins_ : static_cast<int32_t>(bucket);
-      });
+      const auto [outer, components, inner] = layout;
+      for (size_t component = 0; component < components; ++component) {
+        const std::vector<double>& boundaries = boundaries_[component];
+        double* first = numbers + component * inner;
+        if (inner == 1) find_buckets(boundaries, bins_, first, outer, components);
+        for (size_t run = 0; inner > 1 && run < outer; ++run)
+          find_buckets(boundaries, bins_, first + run * components * inner, inner, 1);
+      }
     };
     return map_numbers(values, present, DType::kInt64, workspace, change);
   }

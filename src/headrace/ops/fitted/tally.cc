@@ -1,8 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
-#include <unordered_map>
+#include <utility>
 
 #include "headrace/base/bytes.h"
 #include "headrace/ops/fitted/accumulator.h"
@@ -19,47 +18,80 @@ struct ExactNumber {
   double rest;
 };
 
-struct TallyHash {
-  size_t operator()(const ExactNumber& number) const noexcept {
-    return std::bit_cast<uint64_t>(number.nearest) + std::bit_cast<uint64_t>(number.rest);
-  }
-  size_t operator()(const std::string& text) const { return std::hash<std::string>()(text); }
-};
+uint64_t tally_hash(const ExactNumber& number) {
+  const auto bits = std::bit_cast<uint64_t>(number.nearest) + std::bit_cast<uint64_t>(number.rest);
+  const auto product = static_cast<unsigned __int128>(bits ^ (bits >> 32)) * 0x9e3779b97f4a7c15;
+  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+}
+
+uint64_t tally_hash(const std::string& text) { return std::hash<std::string>()(text); }
 
 // Counts exactly up to `limit` distinct keys. Then, as Misra and Gries do, it takes the median
 // count off them all, so among n values a count is short by 2 n / limit at most.
 template <class Key>
 class Tally {
  public:
-  using Counts = std::unordered_map<Key, int64_t, TallyHash>;
+  struct Entry {
+    Key key{};
+    int64_t count = 0;  // None in a free slot.
+  };
 
   void add(const Key& key, size_t limit) {
-    if (counts_.size() == limit && !counts_.contains(key)) make_room();
-    ++counts_[key];
+    if (Entry& found = slot_of(key); found.count > 0) {
+      ++found.count;
+      return;
+    }
+    if (size_ == limit) rebuild(slots_.size(), median_count());
+    if (2 * size_ == slots_.size()) rebuild(2 * slots_.size(), 0);
+    slot_of(key) = {key, 1};
+    ++size_;
   }
 
   // The least of those that tie. There must be one.
   const Key& most_frequent() const {
-    const auto comes_first = [](const auto& one, const auto& other) {
-      return one.second != other.second ? one.second > other.second : one.first < other.first;
+    const auto comes_first = [](const Entry& one, const Entry& other) {
+      return one.count != other.count ? one.count > other.count : one.key < other.key;
     };
-    return std::ranges::min_element(counts_, comes_first)->first;
+    return std::ranges::min_element(slots_, comes_first)->key;
   }
 
-  const Counts& counts() const { return counts_; }
+  int64_t size() const { return static_cast<int64_t>(size_); }
+
+  void for_each(FunctionRef<void(const Key&, int64_t)> visit) const {
+    for (const Entry& entry : slots_) {
+      if (entry.count > 0) visit(entry.key, entry.count);
+    }
+  }
 
  private:
-  void make_room() {
-    std::vector<int64_t> counts;
-    counts.reserve(counts_.size());
-    for (const auto& entry : counts_) counts.push_back(entry.second);
-    const auto median = counts.begin() + std::ssize(counts) / 2;
-    std::ranges::nth_element(counts, median);
-    for (auto& entry : counts_) entry.second -= *median;
-    std::erase_if(counts_, [](const auto& entry) { return entry.second <= 0; });
+  Entry& slot_of(const Key& key) {
+    for (size_t place = tally_hash(key);; ++place) {
+      Entry& entry = slots_[place & (slots_.size() - 1)];
+      if (entry.count == 0 || entry.key == key) return entry;
+    }
   }
 
-  Counts counts_;
+  int64_t median_count() const {
+    std::vector<int64_t> counts;
+    counts.reserve(size_);
+    for_each([&](const Key& /*key*/, int64_t count) { counts.push_back(count); });
+    const auto median = counts.begin() + size() / 2;
+    std::ranges::nth_element(counts, median);
+    return *median;
+  }
+
+  void rebuild(size_t slots, int64_t taken_off) {
+    size_ = 0;
+    for (Entry& entry : std::exchange(slots_, std::vector<Entry>(slots))) {
+      if (entry.count <= taken_off) continue;
+      Entry& place = slot_of(entry.key);
+      place = {std::move(entry.key), entry.count - taken_off};
+      ++size_;
+    }
+  }
+
+  std::vector<Entry> slots_ = std::vector<Entry>(4);  // A power of two, at most half full.
+  size_t size_ = 0;
 };
 
 // Counts each component's values. A string's key starts with 's' for str, or 'b' for bytes.
@@ -140,7 +172,7 @@ class MostFrequent final : public Tallying {
 
   FittedArrays finish(Workspace& workspace) override {
     FittedArrays arrays;
-    if (!strings_.counts().empty()) {
+    if (strings_.size() > 0) {
       add_text(arrays, std::string_view(strings_.most_frequent()).substr(1), workspace);
       return arrays;
     }
@@ -148,7 +180,7 @@ class MostFrequent final : public Tallying {
     auto* nearest = arrays.add<double>("nearest", DType::kFloat64, components_.shape(), workspace);
     auto* rest = arrays.add<double>("rest", DType::kFloat64, components_.shape(), workspace);
     for (size_t component = 0; component < numbers_.size(); ++component) {
-      if (numbers_[component].counts().empty()) components_.fail_empty(component);
+      if (numbers_[component].size() == 0) components_.fail_empty(component);
       const ExactNumber number = numbers_[component].most_frequent();
       nearest[component] = number.nearest;
       rest[component] = number.rest;
@@ -167,23 +199,22 @@ class AllCounts final : public Tallying {
   }
 
   FittedArrays finish(Workspace& workspace) override {
-    const auto& numbers = numbers_[0].counts();
-    const auto& strings = strings_.counts();
+    const Tally<ExactNumber>& numbers = numbers_[0];
     FittedArrays arrays;
     auto* exact =
-        arrays.add<ExactNumber>("numbers", DType::kFloat64, {std::ssize(numbers), 2}, workspace);
-    auto* ends = arrays.add<int64_t>("ends", DType::kInt64, {std::ssize(strings)}, workspace);
+        arrays.add<ExactNumber>("numbers", DType::kFloat64, {numbers.size(), 2}, workspace);
+    auto* ends = arrays.add<int64_t>("ends", DType::kInt64, {strings_.size()}, workspace);
     auto* counts = arrays.add<int64_t>("counts", DType::kInt64,
-                                       {std::ssize(numbers) + std::ssize(strings) + 1}, workspace);
-    for (const auto& [number, count] : numbers) {
+                                       {numbers.size() + strings_.size() + 1}, workspace);
+    numbers.for_each([&](const ExactNumber& number, int64_t count) {
       *exact++ = number;
       *counts++ = count;
-    }
+    });
     std::string text;
-    for (const auto& [key, count] : strings) {
+    strings_.for_each([&](const std::string& key, int64_t count) {
       *ends++ = std::ssize(text.append(key));
       *counts++ = count;
-    }
+    });
     *counts = missing_;
     add_text(arrays, text, workspace);
     return arrays;

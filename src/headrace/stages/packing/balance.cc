@@ -20,16 +20,20 @@ uint64_t scrambled(uint64_t key, uint64_t word) {
 // A Feistel permutation of 0..size-1, repeated until the result is in range. Unlike a Permutation
 // it costs nothing to set up and little on a few members, and each class and epoch needs its own.
 Position permuted(Position index, Position size, uint64_t key) {
-  constexpr uint64_t kRounds = 8;
-  const int half = std::max<int>(2, (std::bit_width(static_cast<uint64_t>(size - 1)) + 1) / 2);
-  const uint64_t mask = (uint64_t{1} << half) - 1;
+  const int bits = std::max<int>(4, std::bit_width(static_cast<uint64_t>(size - 1)));
+  const int low_bits = bits / 2;
+  const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
+  const uint64_t high_mask = (uint64_t{1} << (bits - low_bits)) - 1;
+  const uint64_t rounds = bits < 12 ? 8 : 4;  // Narrow halves mix slowly.
   auto image = static_cast<uint64_t>(index);
   while (true) {
-    uint64_t left = image >> half;
-    uint64_t right = image & mask;
-    for (uint64_t round = 0; round < kRounds; ++round)
-      left = std::exchange(right, (left + scrambled(key, right * kRounds + round)) & mask);
-    image = left << half | right;
+    uint64_t high = image >> low_bits;
+    uint64_t low = image & low_mask;
+    for (uint64_t round = 0; round < rounds; round += 2) {
+      high = (high + scrambled(key, low * rounds + round)) & high_mask;
+      low = (low + scrambled(key, high * rounds + round + 1)) & low_mask;
+    }
+    image = high << low_bits | low;
     if (std::cmp_less(image, size)) return static_cast<Position>(image);
   }
 }
