@@ -31,7 +31,9 @@ _MAIN_RUN = 0.25
 _MAIN_LIMIT = 0.9
 _SHORT_RUN = 0.1
 _SAMPLING = 0.03
-_TRIAL = 0.22
+_SHORT_LIMIT = 0.22
+_TRIAL = 0.3
+_TRIAL_LIMIT = 0.45  # Worker processes take a while to start.
 _SHORTEST_RUN = 0.05
 
 
@@ -103,7 +105,9 @@ class _Examination:
             opened, roles = graph.opened(self.ds), self._roles
             self._roles, inside = list(roles_in(opened, self._cores)), None
             with contextlib.suppress(_TrialError):
-                inside = self._try("the interleave's inputs", lambda: opened, _SHORT_RUN, _TRIAL)
+                inside = self._try(
+                    "the interleave's inputs", lambda: opened, _SHORT_RUN, _SHORT_LIMIT
+                )
             if inside is None:
                 self._roles = roles
             else:
@@ -124,7 +128,9 @@ class _Examination:
             return ds
 
         with contextlib.suppress(_TrialError):
-            if (run := self._try("input from memory", build, _SHORT_RUN, _TRIAL)) and run.rate:
+            if (
+                run := self._try("input from memory", build, _SHORT_RUN, _SHORT_LIMIT)
+            ) and run.rate:
                 return run.rate, sizes[0]
         return None
 
@@ -168,10 +174,10 @@ class _Examination:
         basis += f", so at least {misses:.0%} of each epoch is cold."
         return min(rate, cold), min(rate, cold / misses), basis
 
-    def _tried(self, remedy: Remedy, limit: float) -> Iterator[Advice]:
+    def _tried(self, remedy: Remedy) -> Iterator[Advice]:
         advice = remedy.advice
         with contextlib.suppress(_TrialError):
-            run = self._try(f"`{advice.code}`", lambda: remedy.apply(self.ds), _TRIAL, limit)
+            run = self._try(f"`{advice.code}`", lambda: remedy.apply(self.ds), _TRIAL, _TRIAL_LIMIT)
             rate = run and run.rate
             yield dataclasses.replace(advice, rate=rate, tried=True) if rate else advice
 
@@ -195,8 +201,7 @@ class _Examination:
             )
 
     def _advice(self, case: Case) -> list[Advice]:
-        # A trial of worker processes needs most of the time that is left, to start them.
-        found = [each for remedy in case.remedies() for each in self._tried(remedy, 2 * _TRIAL)]
+        found = [each for remedy in case.remedies() for each in self._tried(remedy)]
         found += self._cache_advice(case)
         gains = [each for each in found if each.rate >= WORTHWHILE_GAIN * case.rate]
         self.notes += (

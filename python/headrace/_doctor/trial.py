@@ -14,7 +14,7 @@ from headrace._iter_datasets import CappedIterDataset
 from headrace._iterator import pools_of
 from headrace._report import TIMES, StageStats
 
-_WARM_UP = 0.3  # This share of a run is left out: buffers fill, threads and workers are added.
+_WARM_UP = 0.35  # This share of a run is left out: buffers fill, threads and workers are added.
 _FEWEST_MARKS = 4
 _MARK_SECONDS = 0.002
 _PATIENCE_SECONDS = 0.2
