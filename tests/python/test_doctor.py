@@ -1,5 +1,6 @@
 """The doctor on real pipelines. Each bottleneck is so large that load cannot change the verdict."""
 
+import gc
 import io
 import json
 import random
@@ -248,6 +249,21 @@ def test_the_users_state_is_left_as_it_was():
     assert grain.doctor(ds, seconds=1).rate > 0
     np.testing.assert_equal((random.getstate(), np.random.get_state()[1:3]), states)
     assert list(ds) == list(range(50))
+
+
+def test_an_object_that_deletes_its_file_is_not_copied(tmp_path):
+    class Scratch:
+        def __call__(self, x):
+            return x
+
+        def __del__(self):
+            path.unlink(missing_ok=True)
+
+    (path := tmp_path / "scratch").touch()
+    ds = numbers(3).map(Scratch())
+    assert list(graph.isolated(ds)) == [0, 1, 2]
+    gc.collect()
+    assert path.exists()
 
 
 def test_code_that_needs_the_callers_thread_gets_it():

@@ -69,10 +69,16 @@ class _SmallFile:
             raise OverflowError("too large to copy")
 
 
+class _CopyCheck(cloudpickle.Pickler):
+    def persistent_id(self, value: Any) -> None:
+        if hasattr(type(value), "__del__"):
+            raise TypeError("dropping a copy could close or delete what the original needs")
+
+
 def _own(code: Any, memo: dict[int, Any]) -> Any:
     """The user's object or function with state of its own, if that is small and can be copied."""
     try:
-        cloudpickle.dump(code, _SmallFile())
+        _CopyCheck(_SmallFile()).dump(code)
         if not isinstance(code, types.FunctionType) or not code.__closure__:
             return copy.deepcopy(code, memo)
         for cell in code.__closure__:
