@@ -2,6 +2,7 @@
 // pieces meet, a row must parse alone as among others, and every value must fit its inferred type.
 
 #include "fuzz.h"
+#include "headrace/data/missing.h"
 #include "headrace/formats/csv_file.h"
 #include "headrace/formats/csv_parser.h"
 
@@ -28,6 +29,16 @@ ColumnPtr parse_rows(const CsvParser& parser, const CsvLayout& layout,
   return parser.parse(rows, std::vector(rows.size(), &layout), layout.places, workspace);
 }
 
+Strings cells_of(const Column& dicts, size_t row) {
+  Workspace workspace;
+  Strings cells;
+  for (const DictColumn::Field& field : expect_dict(dicts).fields) {
+    const MaybeValues column = read_values(field.values, workspace);
+    cells.push_back(column.has(row) ? show(*column.values, row) : "None");
+  }
+  return cells;
+}
+
 }  // namespace
 
 void fuzz(std::string_view input) {
@@ -43,7 +54,7 @@ void fuzz(std::string_view input) {
   std::vector<CsvField> fields;
   for (size_t place = 0; place < width; ++place) {
     layout.places.push_back(place);
-    fields.push_back({concat("a name longer than any input's cell could be ", place)});
+    fields.push_back({concat(place, " ")});  // Padded, so that no row is taken for a header.
   }
 
   const size_t cut = static_cast<uint8_t>(input.back()) % input.size();
@@ -67,7 +78,8 @@ void fuzz(std::string_view input) {
   try {
     const ColumnPtr together = parse_rows(parser, layout, rows);
     for (size_t row = 0; row < rows.size(); ++row)
-      require(show(*parse_rows(parser, layout, {&rows[row], 1}), 0) == show(*together, row));
+      require(cells_of(*parse_rows(parser, layout, {&rows[row], 1}), 0) ==
+              cells_of(*together, row));
   } catch (const DataError&) {
     require(false);
   }

@@ -22,7 +22,7 @@ NodePtr narrowed_node(const Node& node, NeededFields needed) {
   }
   if (parents == node.parents) return nullptr;
   if (node.index) return index_node(node.index, std::move(parents));
-  return element_node(element ? std::move(element) : node.element, std::move(parents[0]));
+  return element_node(element ? element : node.element, std::move(parents[0]));
 }
 
 }  // namespace
