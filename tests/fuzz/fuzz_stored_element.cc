@@ -6,7 +6,6 @@
 namespace headrace {
 
 void fuzz(std::string_view input) {
-  stored::holds_objects(input);
   Workspace workspace;
   const std::vector<std::string_view> slots = {input, stored::kHole, input};
   const Block block = stored::decode(slots, nullptr, workspace);

@@ -99,7 +99,7 @@ def test_an_empty_dataset(tmp_path):
 def test_endless_datasets_are_refused(tmp_path):
     endless = MapDataset.range(3).repeat()
     stream = experimental.RepeatIterDataset(MapDataset.range(3).to_iter_dataset())
-    for ds in (endless, endless.batch(2), endless.to_iter_dataset().batch(2), stream):
+    for ds in (endless, endless.batch(64), endless.to_iter_dataset().batch(2), stream):
         with pytest.raises(ValueError, match="never ends"):
             ds.snapshot(tmp_path)
     assert list(experimental.LimitIterDataset(stream, 4).snapshot(tmp_path)) == [0, 1, 2, 0]

@@ -5,12 +5,11 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from headrace import _native, _streams
+from headrace import _native
 from headrace._built_in import BuiltInIterDataset, runs_user_code
 from headrace._convert.encoding import Encoding
 from headrace._dataset import MapDataset
 from headrace._lowering import Demand, Lowering
-from headrace._map_datasets import is_endless
 from headrace._workers._distribute import _Distributed
 
 HOLE: bytes = _native.store_element(None)
@@ -23,22 +22,6 @@ def encoding_for(compression: str | None) -> Encoding:
     if compression not in list(_OPTIONS):
         raise ValueError(f"compression must be None or 'zstd', not {compression!r}")
     return Encoding.of("array_record", _OPTIONS[compression])
-
-
-def never_ends(ds: Any) -> bool:
-    """False wherever that is not certain."""
-    if isinstance(ds, MapDataset):
-        return is_endless(len(ds))
-    if isinstance(ds, _streams.LimitIterDataset) or not ds._is_built_in():
-        return False
-    if isinstance(ds, _streams.RepeatIterDataset) and ds._epochs is None:
-        return True
-    if isinstance(ds, _streams.InterleaveIterDataset):
-        inputs = ds._datasets
-        if isinstance(inputs, list | tuple):
-            return any(each is not None and never_ends(each) for each in inputs)
-        return is_endless(len(inputs))
-    return bool(ds.parents) and all(map(never_ends, ds.parents))
 
 
 def store(element: Any) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 from headrace import _storage
 from headrace._convert.encoding import Encoding
 from headrace._dataset import MapDataset
+from headrace._fitting import never_ends
 from headrace._lowering import ancestry
 from headrace._snapshot import elements, manifest
 from headrace._snapshot.dataset import dataset_of
@@ -32,7 +33,7 @@ def snapshot(
 ) -> MapDataset[Any]:
     folder = Folder(_storage.as_path(path, storage_options))
     encoding = elements.encoding_for(compression)
-    if elements.never_ends(ds):
+    if never_ends(ds):
         raise ValueError("The dataset never ends. Take the snapshot before `repeat`.")
     recipe = Recipe(ds)
     result = dataset_of(folder, _Visit(recipe, folder, encoding).finished())
