@@ -95,7 +95,7 @@ class _Finder:
             return Head(self._delimiter, self._line_end, None, rows, self.line)
         header = rows[header_at]
         if bad := next(filter(_UNDECODED.search, header.cells), None):
-            shown = bad.encode(errors="surrogateescape")
+            shown = bad[:40].encode(errors="surrogateescape")
             cause = f"the name {shown!r} is not UTF-8; pass the file's `encoding`, such as"
             raise fault(self._path, header.line, f'{cause} "cp1252" for Windows')
         return Head(self._delimiter, self._line_end, header, rows[header_at + 1 :], header.end)
