@@ -69,7 +69,7 @@ class _SmallFile:
             raise OverflowError("too large to copy")
 
 
-class _CopyCheck(cloudpickle.Pickler):
+class _CopyCheck(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: Any) -> None:
         if hasattr(type(value), "__del__"):
             raise TypeError("dropping a copy could close or delete what the original needs")
