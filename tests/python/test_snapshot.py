@@ -20,6 +20,7 @@ from support import assert_same, block_size, write_array_record
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
     monkeypatch.setattr(writing, "SHARD_RECORDS", 10)
+    monkeypatch.setattr(writing, "_SHARD_SECONDS", [600])
 
 
 def example(number):
