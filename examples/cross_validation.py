@@ -11,6 +11,8 @@ from sklearn.metrics import balanced_accuracy_score
 import headrace
 from headrace import ops
 
+Batch = dict[str, np.ndarray]
+
 
 def make_up_table(path: pathlib.Path) -> pathlib.Path:
     """One in five is ill, which shows in two measures. A tenth of the cells are empty."""
@@ -22,6 +24,10 @@ def make_up_table(path: pathlib.Path) -> pathlib.Path:
         lines.append(",".join([*cells, str(int(ill))]))
     path.write_text("\n".join(lines))
     return path
+
+
+def batches(rows: headrace.MapDataset[object], size: int) -> headrace.IterDataset[Batch]:
+    return rows.to_iter_dataset().batch(size)
 
 
 def cross_validate(path: pathlib.Path, label: str, folds: int) -> None:
@@ -44,10 +50,10 @@ def cross_validate(path: pathlib.Path, label: str, folds: int) -> None:
 
         model = SGDClassifier("log_loss", average=True, random_state=0)
         epochs = train.balance(label, seed=0).repeat(5).apply(prepare)
-        for batch in epochs.to_iter_dataset().batch(256):
+        for batch in batches(epochs, 256):
             model.partial_fit(batch["x"], batch[label], classes=classes)
 
-        held_out = next(iter(test.apply(prepare).to_iter_dataset().batch(len(test))))
+        held_out = next(iter(batches(test.apply(prepare), len(test))))
         scores.append(balanced_accuracy_score(held_out[label], model.predict(held_out["x"])))
     print(f"Balanced accuracy: {np.mean(scores):.1%} ± {np.std(scores):.1%} over {folds} folds")
 

@@ -55,7 +55,8 @@ def show(folder: pathlib.Path) -> None:
     for name, part in (("Train", train.shuffle(seed=0)), ("Test", test)):
         stream = part.map(z_score).to_iter_dataset().flat_map(windows)
         mixed = headrace.experimental.WindowShuffleIterDataset(stream, window_size=256, seed=0)
-        eeg = np.concatenate([batch["eeg"] for batch in mixed.batch(32)])
+        batches: headrace.IterDataset[Recording] = mixed.batch(32)
+        eeg = np.concatenate([batch["eeg"] for batch in batches])
         frequencies, power = signal.periodogram(eeg, RATE)
         peak = frequencies[power.mean((0, 1)).argmax()]
         deviations = " ".join(f"{each:.1f}" for each in eeg.std((0, 2)))

@@ -21,7 +21,7 @@ def make_up_scans(folder: pathlib.Path) -> pathlib.Path:
     for case in range(6):
         shape = rng.integers(24, 40, 3)
         centre = rng.integers(6, shape - 6)
-        mask = np.linalg.norm(np.moveaxis(np.indices(shape), 0, -1) - centre, axis=-1) < 5
+        mask = np.linalg.norm(np.moveaxis(np.indices(tuple(shape)), 0, -1) - centre, axis=-1) < 5
         image = rng.normal(300 + 200 * mask, 20).astype(np.int16)
         for name, voxels in (("images", image), ("masks", mask.astype(np.uint8))):
             (folder / name).mkdir(exist_ok=True)
