@@ -17,7 +17,7 @@ namespace {
 constexpr Nanoseconds kSecond = 1'000 * kMillisecond;
 
 size_t median_of(std::vector<size_t> values) {
-  std::ranges::sort(values);
+  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
   return values[values.size() / 2];
 }
 
@@ -62,16 +62,16 @@ constexpr Code kWaits{5 * kMillisecond, 10 * kMicrosecond};
 TEST(CrewSizer, FollowsCodeThatStartsAndStopsWaiting) {
   SimulatedCrew crew;
   for (int round = 0; round < 3; ++round) {
-    EXPECT_EQ(crew.usual_size(kHoldsTheLock, 600 * kSecond), 1U);
+    EXPECT_EQ(crew.usual_size(kHoldsTheLock, 60 * kSecond), 1U);
     EXPECT_EQ(crew.usual_size(kWaits, kSecond / 2), 16U);
-    EXPECT_EQ(crew.usual_size(kWaits, 60 * kSecond), 16U);
+    EXPECT_EQ(crew.usual_size(kWaits, 10 * kSecond), 16U);
     EXPECT_EQ(crew.usual_size(kHoldsTheLock, kSecond), 1U);
   }
 }
 
 TEST(CrewSizer, FollowsCodeThatGivesUpTheLockAndTakesItAgain) {
   SimulatedCrew crew;
-  EXPECT_EQ(crew.usual_size(kHoldsTheLock, 600 * kSecond), 1U);
+  EXPECT_EQ(crew.usual_size(kHoldsTheLock, 60 * kSecond), 1U);
   EXPECT_EQ(crew.usual_size(kComputesFreely, 15 * kSecond), 4U);
   EXPECT_EQ(crew.usual_size(kHoldsTheLock, 3 * kSecond), 1U);
 }
@@ -161,10 +161,10 @@ TEST(FetchSizer, FollowsTheLatencyUpAndDown) {
   for (const bool is_remote : {false, true}) {
     SimulatedStorage storage{FetchSizer(is_remote)};
     for (const auto& [milliseconds, requests] : {std::pair{10, 128U}, {90, 1024U}, {5, 64U}}) {
-      EXPECT_LT(storage.serve(milliseconds * kMillisecond, 600 * kSecond), 0.01) << milliseconds;
+      EXPECT_LT(storage.serve(milliseconds * kMillisecond, 300 * kSecond), 0.01) << milliseconds;
       EXPECT_EQ(median_of(storage.sizes), requests) << milliseconds;
     }
-    EXPECT_EQ(storage.serve(0, 600 * kSecond), 0);
+    EXPECT_EQ(storage.serve(0, 200 * kSecond), 0);
     EXPECT_EQ(storage.sizer.requests(), is_remote ? 32U : 0U);
   }
 }
