@@ -139,7 +139,7 @@ def take(advice, ds):
     return names["ds"]
 
 
-def test_decoding_is_cached_and_nothing_is_written(photos, tmp_path):
+def test_decoding_is_named_and_nothing_is_written(photos, tmp_path):
     decoded = photos.map(ops.DecodeImage(None))
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     report = grain.doctor(decoded.shuffle(0).repeat().map(ops.CenterCrop(None, 8)), seconds=3)
@@ -150,11 +150,16 @@ def test_decoding_is_cached_and_nothing_is_written(photos, tmp_path):
     assert found["stages"][1]["bytes_per_element"] == pytest.approx(300 * 300 * 3, 0.2)
     assert {row["resource"] for row in found["predictions"]} >= {"cores", "workers"}
     assert json.loads(json.dumps(found, allow_nan=False)) == found
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_a_cache_is_advised_after_the_last_operator_that_is_not_random(photos):
+    decoded = photos.map(ops.DecodeImage(None))
+    report = grain.doctor(decoded.random_map(ops.RandomFlip(None), seed=0).repeat(), seconds=3)
     (advice,) = report.advice
     assert (advice.where, advice.caveat) == ("right after DecodeImage", None)
     np.testing.assert_array_equal(take(advice, decoded)[3], decoded[3])
     assert advice.code in str(report)
-    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
 def test_a_slow_source_stalls_the_trainer_in_fetching():

@@ -196,7 +196,7 @@ class _Examination:
             yield case.cache_advice(places[0], rate, size, room)
         elif rate >= WORTHWHILE_GAIN * case.rate:
             self.notes.append(
-                f"If {places[0].name} came before the shuffle, a cache after it could make about "
+                f"With {places[0].name} before any shuffle, a cache after it could make about "
                 f"{figure(rate)} elements a second. Moving it can change the derived seeds."
             )
 

@@ -128,7 +128,8 @@ class Case:
         name = self.culprit.name
         names = [name] if self.culprit.runs_python else re.findall(r"\w+", name)
         places = [role for role in self.roles if role.name in names and _is_by_record(role.node)]
-        if self.kind is not Kind.DATASET or any(role.processes for role in places):
+        has_one = any("Cache" in role.name and graph.is_ours(role.node) for role in self.roles)
+        if has_one or self.kind is not Kind.DATASET or any(role.processes for role in places):
             return []
         return [role for role in places if role.name == places[0].name]
 
