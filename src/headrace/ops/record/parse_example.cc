@@ -36,6 +36,7 @@ class ParseExample final : public ElementStage {
         skipped += (skipped.empty() ? "; never parses the unused " : ", ") + spec.key();
       }
     }
+    if (skipped.empty()) return nullptr;
     const auto narrow = std::make_shared<ParseExample>(FeatureSet(std::move(kept)));
     narrow->meter().detail += skipped;
     return narrow;
@@ -71,8 +72,9 @@ class ParseAnyExample final : public ElementStage {
   }
 
   ElementStagePtr narrowed(NeededFields& needed) const override {
-    return needed ? std::make_shared<ParseAnyExample>(std::exchange(needed, std::nullopt))
-                  : nullptr;
+    NeededFields wanted = std::exchange(needed, std::nullopt);
+    if (!wanted || wanted == wanted_) return nullptr;
+    return std::make_shared<ParseAnyExample>(std::move(wanted));
   }
 
  private:

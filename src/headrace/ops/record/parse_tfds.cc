@@ -70,6 +70,7 @@ class ParseThenDecode final : public RandomStage {
   ElementStagePtr narrowed(NeededFields& needed) const override {
     const ElementStagePtr decoder = decoder_->narrowed(needed);
     const ElementStagePtr parser = parser_->narrowed(needed);
+    if (!parser && !decoder) return nullptr;
     return std::make_shared<ParseThenDecode>(parser ? parser : parser_,
                                              decoder ? decoder : decoder_);
   }
@@ -130,8 +131,9 @@ class ParseTfds final : public ElementStage {
     std::vector<Leaf> unused;
     for (const Leaf& leaf : leaves_)
       (wanted->contains(leaf.path[0]) ? kept : unused).push_back(leaf);
+    if (unused.empty()) return nullptr;
     const auto narrow = std::make_shared<ParseTfds>(std::move(kept));
-    if (!unused.empty()) narrow->meter().detail += "; never parses the unused " + top_keys(unused);
+    narrow->meter().detail += "; never parses the unused " + top_keys(unused);
     return narrow;
   }
 

@@ -5,7 +5,7 @@
 #include "headrace/base/bytes.h"
 #include "headrace/ops/registry.h"
 #include "headrace/ops/table/items.h"
-#include "headrace/ops/table/log1p_kernel.h"
+#include "headrace/ops/table/table_kernels.h"
 
 namespace headrace::ops {
 namespace {

@@ -3,28 +3,10 @@
 #include "headrace/base/bytes.h"
 #include "headrace/ops/registry.h"
 #include "headrace/ops/table/items.h"
+#include "headrace/ops/table/table_kernels.h"
 
 namespace headrace::ops {
 namespace {
-
-constexpr uint64_t each_byte(uint8_t byte) { return byte * uint64_t{0x0101010101010101}; }
-
-// Sets the top bit of each byte that lies in the range. The bytes must be ASCII.
-constexpr uint64_t bytes_within(uint64_t bytes, char low, char high) {
-  return (bytes + each_byte(0x80 - low)) & ~(bytes + each_byte(0x7f - high));
-}
-
-// Hashed categories have eight digits, which are taken at once. False if one is no digit.
-bool parse_eight_digits(const char* text, uint64_t& number) {
-  const auto bytes = load<uint64_t>(text);
-  const uint64_t letters = bytes_within(bytes | each_byte(0x20), 'a', 'f') & each_byte(0x80);
-  const uint64_t valid = (letters | bytes_within(bytes, '0', '9')) & ~bytes & each_byte(0x80);
-  uint64_t digits = __builtin_bswap64((bytes & each_byte(0x0f)) + (letters >> 7) * 9);
-  digits = (digits | digits >> 4) & 0x00ff00ff00ff00ff;
-  digits = (digits | digits >> 8) & 0x0000ffff0000ffff;
-  number = (digits | digits >> 16) & 0xffffffff;
-  return valid == each_byte(0x80);
-}
 
 class HexToInt final : public ValueKernel {
  public:
@@ -58,16 +40,34 @@ class HexToInt final : public ValueKernel {
     return item_size(dtype_) == 8 ? numbers : packed_as(numbers, dtype_, workspace);
   }
 
+  // Hashed categories have eight digits, which are parsed many at a time. They lie far apart in
+  // their rows, so they are fetched by a loop that is short enough to wait for many at once.
   void parse_all(std::span<const std::string_view> texts, const uint8_t* present,
                  uint64_t* __restrict numbers) const {
+    constexpr size_t kRun = 256;
+    constexpr size_t kAhead = 32;
     static constexpr std::string_view kZero = "00000000";
-    for (size_t i = 0; i < texts.size(); ++i) {
-      const std::array choices = {&kZero, &texts[i]};  // A branch would often be mispredicted.
-      const std::string_view text = *choices[present == nullptr ? 1 : present[i]];
-      uint64_t number = 0;
-      if (text.size() != 8 || !parse_eight_digits(text.data(), number) || number > greatest_)
-        number = parse(text);
-      numbers[i] = number;
+    std::array<uint8_t, kRun> others;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (size_t first = 0; first < texts.size(); first += kRun) {
+      const size_t count = std::min(kRun, texts.size() - first);
+      size_t other_count = 0;
+      for (size_t i = 0; i < count; ++i) {
+        __builtin_prefetch(texts[std::min(first + i + kAhead, texts.size() - 1)].data());
+        const std::string_view text = texts[first + i];
+        const bool is_present = present == nullptr || present[first + i] != 0;
+        const bool is_eight = text.size() == 8;
+        const std::array choices = {kZero.data(), text.data()};  // A branch would be mispredicted.
+        numbers[first + i] = load<uint64_t>(choices[is_eight]);
+        others[other_count] = static_cast<uint8_t>(i);
+        other_count += static_cast<size_t>(is_present) & static_cast<size_t>(!is_eight);
+      }
+      if (parse_eight_digits(numbers + first, count) > std::min<uint64_t>(greatest_, UINT32_MAX)) {
+        for (size_t i = first; i < first + count; ++i)
+          numbers[i] = present == nullptr || present[i] != 0 ? parse(texts[i]) : 0;
+        continue;
+      }
+      for (const size_t i : std::span(others).first(other_count))
+        numbers[first + i] = parse(texts[first + i]);
     }
   }
 

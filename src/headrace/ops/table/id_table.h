@@ -150,17 +150,22 @@ class IdTable {
   [[gnu::noinline]] uint32_t insert(Key key, uint64_t hash) {
     if (keys_.size() == kMostKeys)
       fail(ErrorKind::kValue, "a vocabulary is limited to ", kMostKeys, " entries");
-    if (2 * keys_.size() > last_) rebuild(keys_.size() + 1);
+    if (slots_for(keys_.size() + 1) > last_ + 1) rebuild(keys_.size() + 1);
     Slot& slot = slot_for(key, hash);
     keys_.add(key);
     slot = {Keys::tag(key, hash), static_cast<uint32_t>(keys_.size())};
     return slot.id;
   }
 
-  // With `room` keys, at most half of the slots are taken.
+  // A second try is a mispredicted branch, which is most of the cost while the table is cached.
+  static size_t slots_for(size_t keys) {
+    constexpr size_t kCachedSlots = size_t{1} << 16;
+    return std::max(2 * keys, std::min(8 * keys, kCachedSlots));
+  }
+
   void rebuild(size_t room) {
     constexpr size_t kFewestSlots = 512;
-    const size_t count = std::max(kFewestSlots, std::bit_ceil(2 * room));
+    const size_t count = std::max(kFewestSlots, std::bit_ceil(slots_for(room)));
     memory_ = std::make_unique<Buffer>(count * sizeof(Slot));
     slots_ = reinterpret_cast<Slot*>(memory_->data());
     std::fill_n(slots_, count, Slot{});

@@ -1,10 +1,10 @@
-#include "headrace/ops/table/log1p_kernel.h"
+#include "headrace/ops/table/table_kernels.h"
 
 #include <cstdint>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "headrace/ops/table/log1p_kernel.cc"
+#define HWY_TARGET_INCLUDE "headrace/ops/table/table_kernels.cc"
 #include <hwy/foreach_target.h>
 // The order matters: foreach_target.h includes this file again for each instruction set.
 #include <hwy/highway.h>
@@ -68,6 +68,29 @@ void log1p_kernel(double* values, size_t count) {
   for (; i < count; ++i) log1p_of_lanes(hn::CappedTag<double, 1>(), values + i);
 }
 
+constexpr uint64_t each_byte(uint8_t byte) { return byte * uint64_t{0x0101010101010101}; }
+
+// Sets the top bit of each byte that lies in the range, if all are ASCII.
+HWY_INLINE uint64_t bytes_within(uint64_t bytes, char low, char high) {
+  return (bytes + each_byte(0x80 - low)) & ~(bytes + each_byte(0x7f - high));
+}
+
+// The compiler vectorises this for each instruction set.
+uint64_t eight_digits_kernel(uint64_t* words, size_t count) {
+  uint64_t all_bits = 0;
+  uint64_t valid = each_byte(0x80);
+  for (size_t i = 0; i < count; ++i) {
+    const uint64_t bytes = words[i];
+    const uint64_t letters = bytes_within(bytes | each_byte(0x20), 'a', 'f') & each_byte(0x80);
+    valid &= (letters | bytes_within(bytes, '0', '9')) & ~bytes;
+    uint64_t digits = (bytes & each_byte(0x0f)) + (letters >> 7 | letters >> 4);
+    digits = (digits << 4 | digits >> 8) & 0x00ff00ff00ff00ff;
+    digits = (digits << 8 | digits >> 16) & 0x0000ffff0000ffff;
+    all_bits |= words[i] = (digits << 16 | digits >> 32) & 0xffffffff;
+  }
+  return valid == each_byte(0x80) ? all_bits : UINT64_MAX;
+}
+
 }  // namespace headrace::ops::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -75,6 +98,11 @@ HWY_AFTER_NAMESPACE();
 namespace headrace::ops {
 
 HWY_EXPORT(log1p_kernel);
+HWY_EXPORT(eight_digits_kernel);
+
+uint64_t parse_eight_digits(uint64_t* words, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(eight_digits_kernel)(words, count);
+}
 
 void log1p_in_place(double* values, size_t count) {
   HWY_DYNAMIC_DISPATCH(log1p_kernel)(values, count);
