@@ -28,9 +28,9 @@ struct UnreadGroup final : SystemError, Raised {
   explicit UnreadGroup(const Raised& raised) : SystemError(EIO, "a row group"), Raised(raised) {}
 };
 
-nb::object decode_group(nb::handle decode, size_t group) {
+nb::object decode_group(nb::handle decode, size_t group, const RowGroupSet::Names& columns) {
   try {
-    return call(decode, {integer(static_cast<int64_t>(group)).ptr()});
+    return call(decode, {integer(static_cast<int64_t>(group)).ptr(), nb::cast(columns).ptr()});
   } catch (const PythonError& error) {
     if (python_failure({})->is_skippable) throw;
     throw UnreadGroup(error);
@@ -39,8 +39,8 @@ nb::object decode_group(nb::handle decode, size_t group) {
 
 // `decode` gives the cause of any damage, or else the size and each batch's pair of capsules. They
 // are left to Python to release, since Arrow may need the GIL for that.
-DecodedGroup ask_pyarrow(nb::handle decode, size_t group) {
-  const nb::object answer = decode_group(decode, group);
+DecodedGroup ask_pyarrow(nb::handle decode, size_t group, const RowGroupSet::Names& columns) {
+  const nb::object answer = decode_group(decode, group, columns);
   if (PyUnicode_Check(answer.ptr())) fail_data(text_of(answer));
   const Objects parts = items_of(answer);
   DecodedGroup decoded{{}, {}, static_cast<size_t>(as_integer(parts[0])), {share(answer)}};
@@ -55,19 +55,20 @@ DecodedGroup ask_pyarrow(nb::handle decode, size_t group) {
 }
 
 Groups open_groups(const std::vector<std::tuple<nb::bytes, int64_t, int64_t, uint64_t>>& listed,
-                   nb::handle decode) {
+                   RowGroupSet::Names columns, nb::handle decode) {
   std::vector<RowGroup> groups;
   groups.reserve(listed.size());
   for (const auto& [file, first, rows, bytes] : listed)
     groups.push_back({std::string(text_of(file)), first, rows, bytes});
-  return {std::make_shared<RowGroupSet>(std::move(groups), [held = share(decode)](size_t group) {
+  const auto decoder = [held = share(decode)](size_t group, const RowGroupSet::Names& wanted) {
     DecodedGroup decoded;
     with_gil([&] {
       drop_discarded();
-      decoded = ask_pyarrow(held.get(), group);
+      decoded = ask_pyarrow(held.get(), group, wanted);
     });
     return decoded;
-  })};
+  };
+  return {std::make_shared<RowGroupSet>(std::move(groups), std::move(columns), decoder)};
 }
 
 nb::object read_rows(const Groups& groups, const Positions& positions) {

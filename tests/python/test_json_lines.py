@@ -146,11 +146,11 @@ def test_batches_are_those_of_the_same_dicts(save, slots):
 
 def test_null_is_no_text_and_no_number(save):
     dataset, _ = _dataset_and_twin(save, [{"a": "X"}, {"a": None}])
-    with pytest.raises(ValueError, match=r"same structure.*null"):
+    with pytest.raises(ValueError, match=r"same structure.*'a' is missing"):
         dataset.batch(2)[0]
     cleaned = iter(dataset.map(ops.CleanText("a")))
     assert next(cleaned) == {"a": "x"}
-    with pytest.raises(TypeError, match=r"field 'a'.*null"):
+    with pytest.raises(TypeError, match=r"field 'a'.*missing"):
         next(cleaned)
 
 

@@ -208,9 +208,9 @@ def decoded(monkeypatch):
     """The groups that pyarrow is asked for."""
     calls, read = [], _parquet_files.ParquetFiles._read
 
-    def counted(self, group):
+    def counted(self, group, names):
         calls.append(group)
-        return read(self, group)
+        return read(self, group, names)
 
     monkeypatch.setattr(_parquet_files.ParquetFiles, "_read", counted)
     return calls

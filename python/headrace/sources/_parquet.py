@@ -51,7 +51,7 @@ class ParquetDataSource(RecordDataSource[dict[str, Any]]):
     def _open_on_demand(self) -> None:
         names = [os.fsencode(path) for path in self._paths]
         groups = [(names[g.file], g.first, g.rows, g.stated_bytes) for g in self._files.groups]
-        self._records = _native.open_row_groups(groups, self._files.decode)
+        self._records = _native.open_row_groups(groups, self._files.columns, self._files.decode)
 
     def _block_borders(self) -> list[int]:
         return [0, *itertools.accumulate(group.rows for group in self._files.groups)]

@@ -126,27 +126,31 @@ class ParquetFiles:
     def close(self) -> None:
         self._open = {}
 
-    def decode(self, index: int) -> str | list[Any]:
+    @property
+    def columns(self) -> list[str]:
+        return self._columns
+
+    def decode(self, index: int, columns: list[str]) -> str | list[Any]:
         """The cause of any damage; or else the size, then the batches as Arrow's capsules."""
         group = self.groups[index]
         path = self._paths[group.file]
         try:
-            table = self._read(group)
+            table = self._read(group, columns)
         except DataError as error:
             cause = str(error).removeprefix(f"{path}: ").encode(errors="replace").decode()
             return f"row group {group.number}: {cause}"
         batches = (batch.__arrow_c_array__() for batch in table.to_batches())
         return [table.get_total_buffer_size(), *batches]
 
-    def _read(self, group: Group) -> Any:
+    def _read(self, group: Group, names: list[str]) -> Any:
         path, file = self._paths[group.file], self._file(group.file)
         with _reader(file.stored, path, file.metadata) as reader:
-            leaves = file.leaves_of(self._columns)
+            leaves = file.leaves_of(names)
             table = reader.reader.read_row_group(group.number, leaves, use_threads=False)
             # The engine trusts the offsets, and that text is UTF-8.
             table.validate(full=True)
-            columns = [_follow(table, file.routes[name]) for name in self._columns]
-            table = pa.Table.from_arrays(columns, self._columns)
+            columns = [_follow(table, file.routes[name]) for name in names]
+            table = pa.Table.from_arrays(columns, names)
             plain = pa.schema([_plain_field(field) for field in table.schema])
             table = table if plain.equals(table.schema) else table.cast(plain)
         if len(table) != file.sizes[group.number]:

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "headrace/base/host.h"
+#include "headrace/data/missing.h"
 #include "headrace/plan/run_stage.h"
 
 namespace headrace {
@@ -80,7 +81,22 @@ class Evaluator {
     for (const Routes::Branch& branch : routes.branches) {
       blocks.push_back(evaluate(node->parents[branch.parent], branch.positions));
     }
-    return stage.assemble(std::move(blocks), routes, workspace_);
+    Block block = stage.assemble(std::move(blocks), routes, workspace_);
+    blame_members(node, block, positions);
+    return block;
+  }
+
+  // A batch that fails for one element's missing value is traced to that element's record.
+  static void blame_members(const NodePtr& node, const Block& batches, PositionSpan positions) {
+    for (const auto& [slot, failure] : batches.gaps) {
+      if (!failure || failure->origin) continue;
+      if (const std::optional<size_t> member = member_at_fault(failure->error)) {
+        const Routes routes = node->index->route(positions.subspan(slot, 1));
+        failure->origin = [parent = node->parents[0], at = routes.branches[0].positions[*member]] {
+          return trace_origin(*parent, at);
+        };
+      }
+    }
   }
 
   Workspace& workspace_;

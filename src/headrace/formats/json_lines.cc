@@ -9,6 +9,7 @@
 #include "headrace/base/bytes.h"
 #include "headrace/data/gather.h"
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 #include "headrace/formats/json_object.h"
 
 namespace headrace {
@@ -16,9 +17,14 @@ namespace {
 
 using Cells = std::vector<JsonValue>;
 
+bool is_null_cell(const JsonValue& cell) {
+  return cell.sort == JsonValue::Sort::kJson && cell.bytes == "null";
+}
+
 // One row for each of the cells, which are of one sort.
 ColumnPtr column_of_alike(const Cells& cells, const Owner& memory, Workspace& workspace) {
   const JsonValue& first = cells[0];
+  if (is_null_cell(first)) return missing_rows(cells.size());
   if (first.sort == JsonValue::Sort::kList) {
     RowShapes shapes;
     for (const JsonValue& cell : cells) {
@@ -74,7 +80,8 @@ class Table {
  public:
   static constexpr size_t kUnwanted = SIZE_MAX;
 
-  explicit Table(const JsonLineParser::Keys& columns) : is_fixed_(columns.has_value()) {
+  Table(const JsonLineParser::Keys& columns, bool is_fixed)
+      : takes_any_key_(!columns), is_fixed_(is_fixed) {
     if (columns) {
       for (const std::string& name : *columns) add_key(name);
     }
@@ -143,7 +150,7 @@ class Table {
     size_t& id = guesses_[member_++];
     if (id != kUnwanted && keys_[id].name == name) return id;
     if (const auto found = ids_.find(name); found != ids_.end()) return id = found->second;
-    return id = is_fixed_ ? kUnwanted : add_key(name);
+    return id = takes_any_key_ ? add_key(name) : kUnwanted;
   }
 
   ColumnPtr field(size_t place, std::span<const size_t> rows, const Owner& memory,
@@ -151,7 +158,9 @@ class Table {
     const auto cell = [&](size_t i) -> const JsonValue& {
       return cells_[rows_[rows[i]].first_cell + place];
     };
-    const auto type_of = [&](size_t i) { return std::pair(cell(i).sort, cell(i).dtype); };
+    const auto type_of = [&](size_t i) {
+      return std::tuple(cell(i).sort, cell(i).dtype, is_null_cell(cell(i)));
+    };
     return by_groups(rows.size(), type_of, [&](std::span<const size_t> alike) {
       Cells cells;
       cells.reserve(alike.size());
@@ -160,6 +169,7 @@ class Table {
     });
   }
 
+  const bool takes_any_key_;
   const bool is_fixed_;
   std::deque<Key> keys_;  // `ids_` points into them.
   std::unordered_map<std::string_view, size_t> ids_;
@@ -180,7 +190,18 @@ size_t depth_limit() {
 }  // namespace
 
 JsonLineParser::JsonLineParser(Keys columns)
-    : columns_(std::move(columns)), deepest_(depth_limit()) {}
+    : columns_(std::move(columns)),
+      demands_columns_(columns_.has_value()),
+      deepest_(depth_limit()) {}
+
+std::optional<JsonLineParser> JsonLineParser::narrowed(const std::set<std::string>& needed) const {
+  std::vector kept = columns_.value_or(std::vector(needed.begin(), needed.end()));
+  std::erase_if(kept, [&](const std::string& key) { return !needed.contains(key); });
+  if (kept == columns_) return std::nullopt;
+  JsonLineParser narrow = *this;
+  narrow.columns_ = std::move(kept);
+  return narrow;
+}
 
 ColumnPtr JsonLineParser::parse(std::span<const std::string_view> lines,
                                 Workspace& workspace) const {
@@ -193,7 +214,7 @@ ColumnPtr JsonLineParser::parse(std::span<const std::string_view> lines,
   // A few wanted columns of a wide line should not hold on to the room for all.
   Arena arena(workspace, lines.size() == 1 ? 0 : total / (columns_ ? 4 : 1));
   JsonObjectReader reader(longest, deepest_, arena);
-  Table table(columns_);
+  Table table(columns_, demands_columns_);
   for (size_t row = 0; row < lines.size(); ++row) {
     try {
       reader.read(lines[row], [&](std::string_view key) { return table.cell_for(key); });

@@ -5,10 +5,10 @@
 namespace headrace {
 namespace {
 
-// Null if no source changes.
+// Null if no stage changes.
 NodePtr narrowed_node(const Node& node, NeededFields needed) {
   ElementStagePtr element = node.element ? node.element->narrowed(needed) : nullptr;
-  if (!needed) return nullptr;
+  if (!needed) return element ? element_node(std::move(element), node.parents[0]) : nullptr;
   if (node.source) {
     const auto* source = dynamic_cast<const NarrowsFields*>(node.source.get());
     SourcePtr narrow = source != nullptr ? source->narrowed(*needed) : nullptr;
@@ -20,7 +20,7 @@ NodePtr narrowed_node(const Node& node, NeededFields needed) {
   for (NodePtr& parent : parents) {
     if (NodePtr narrow = narrowed_node(*parent, needed)) parent = std::move(narrow);
   }
-  if (parents == node.parents) return nullptr;
+  if (!element && parents == node.parents) return nullptr;
   if (node.index) return index_node(node.index, std::move(parents));
   return element_node(element ? element : node.element, std::move(parents[0]));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/plan/narrowing.h"
 #include "headrace/plan/run_stage.h"
 
 namespace headrace {
@@ -28,7 +29,7 @@ class Stacker final : public Collator {
   const ForeignStack foreign_;
 };
 
-class Batch final : public IndexStage {
+class Batch : public IndexStage {
  public:
   Batch(Position parent_length, Position batch_size, Position batches, CollatorPtr collator)
       : IndexStage(collator->name(), collator->venue()),
@@ -71,6 +72,12 @@ class Batch final : public IndexStage {
   const CollatorPtr collator_;
 };
 
+// Stacking takes each field apart from the others.
+class StackedBatch final : public Batch, public PassesElements {
+ public:
+  using Batch::Batch;
+};
+
 }  // namespace
 
 CollatorPtr make_stacker(std::string name, ForeignStack foreign) {
@@ -79,6 +86,8 @@ CollatorPtr make_stacker(std::string name, ForeignStack foreign) {
 
 IndexStagePtr make_batch(Position parent_length, Position batch_size, Position batches,
                          CollatorPtr collator) {
+  if (dynamic_cast<const Stacker*>(collator.get()) != nullptr)
+    return std::make_shared<StackedBatch>(parent_length, batch_size, batches, std::move(collator));
   return std::make_shared<Batch>(parent_length, batch_size, batches, std::move(collator));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/data/missing.h"
 #include "headrace/plan/run_stage.h"
 
 namespace headrace {
@@ -44,7 +45,7 @@ class BatchStream final : public Stream {
       const bool has_batch =
           filling_.size() == batch_size_ || (filling_.size() > 0 && !drop_remainder_);
       if (!has_batch || (failure && !failure->ends_stream)) {
-        filling_ = {};
+        forget();
         return failure ? Parcel{{nullptr, {{0, failure}}}, trail_} : Parcel();
       }
       sizes_ = {filling_.size()};
@@ -53,7 +54,9 @@ class BatchStream final : public Stream {
     }
     Workspace workspace(threads_);
     Block batches = run_collator(*collator_, elements_, sizes_, workspace);
-    set_origins(batches, [&](size_t slot) {
+    set_origins(batches, [&](size_t slot) -> std::function<Origin()> {
+      if (const auto member = member_at_fault(batches.gap_at(slot)->failure->error))
+        return [place = place_of(slot, *member)] { return place.origin(); };
       return [trail = trail_, slot] { return trail->origin(slot); };
     });
     forget();
@@ -76,6 +79,7 @@ class BatchStream final : public Stream {
       if (filling_.size() == 0) first_ = input_.here();
       const size_t sound = input_.sound_slots(batch_size_ - filling_.size());
       if (sound == 0) return input_.take(1).block.gaps[0].failure;
+      runs_.emplace_back(filling_.size(), input_.here());
       filling_.append(input_.block(), input_.slot(), sound);
       input_.advance(sound);
     }
@@ -93,7 +97,17 @@ class BatchStream final : public Stream {
     }
   }
 
+  // The first batch is made of runs, and each later one lies within a block.
+  Checkpoint place_of(size_t batch, size_t member) const {
+    std::pair<size_t, Checkpoint> run{0, trail_->batches[batch].first};
+    for (const auto& each : runs_) {
+      if (batch == 0 && each.first <= member) run = each;
+    }
+    return {run.second.trail, run.second.slot + member - run.first};
+  }
+
   void forget() {
+    runs_.clear();
     filling_ = {};
     elements_ = {};
     sizes_.clear();
@@ -108,6 +122,7 @@ class BatchStream final : public Stream {
   // The work in hand, which outlasts an interruption.
   BlockBuilder filling_;
   Checkpoint first_;
+  std::vector<std::pair<size_t, Checkpoint>> runs_;  // Where each begins in the first batch.
   Block elements_;
   std::vector<size_t> sizes_;
   std::shared_ptr<BatchTrail> trail_;

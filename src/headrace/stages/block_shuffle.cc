@@ -7,6 +7,7 @@
 #include "headrace/base/fork.h"
 #include "headrace/order/draws.h"
 #include "headrace/order/permutation.h"
+#include "headrace/plan/narrowing.h"
 
 namespace headrace {
 namespace {
@@ -32,7 +33,7 @@ void permute(std::span<uint64_t> offsets, Position size, Draws draws) {
   for (uint64_t& offset : offsets) offset = table[offset];
 }
 
-class BlockShuffle final : public IndexStage {
+class BlockShuffle final : public IndexStage, public PassesElements {
  public:
   BlockShuffle(Positions borders, size_t blocks_per_window, uint32_t seed)
       : IndexStage("block_shuffle"),

@@ -219,14 +219,15 @@ RecordSet::ReadPlan RecordSet::plan_reads(PositionSpan positions) const {
 
 void RecordSet::will_read(PositionSpan positions) const { plan_reads(positions).announce(); }
 
-ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace) const {
+ColumnPtr RecordSet::read(PositionSpan positions, Workspace& workspace,
+                          const JsonLineParser* json) const {
   const HostReleased released;
   ColumnPtr records = read_stored(positions, workspace);
   if (!holds_lines(format_) && format_ != RecordFormat::kTar) return records;
   const std::span lines(expect_array(*records).strings(0).data(), records->rows);
   try {
     if (format_ == RecordFormat::kTar) return parse_tar_samples(records, workspace);
-    if (json_) return json_->parse(lines, workspace);
+    if (json_) return (json != nullptr ? *json : *json_).parse(lines, workspace);
     check_lines(lines);
     return records;
   } catch (const DataError& error) {

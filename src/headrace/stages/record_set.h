@@ -49,8 +49,11 @@ class RecordSet {
   const std::vector<Shard>& shards() const { return shards_; }
 
   // The records as a column of bytes; lines as str, and JSON Lines as dicts. Positions wrap around.
-  // The reads are sorted and merged.
-  ColumnPtr read(PositionSpan positions, Workspace& workspace) const;
+  // The reads are sorted and merged. `json` stands in for the set's own parser.
+  ColumnPtr read(PositionSpan positions, Workspace& workspace,
+                 const JsonLineParser* json = nullptr) const;
+
+  const std::optional<JsonLineParser>& json_parser() const { return json_; }
 
   // As in FetchesAhead.
   bool is_remote() const { return is_remote_; }

@@ -9,6 +9,7 @@
 #include "headrace/base/fork.h"
 #include "headrace/base/host.h"
 #include "headrace/data/gather.h"
+#include "headrace/plan/narrowing.h"
 #include "headrace/plan/notice.h"
 
 namespace headrace {
@@ -106,7 +107,7 @@ class GroupCache {
 
 namespace {
 
-class RowGroupSource final : public Source {
+class RowGroupSource final : public Source, public NarrowsFields {
  public:
   RowGroupSource(std::shared_ptr<const RowGroupSet> rows, std::string name)
       : Source(std::move(name)), rows_(std::move(rows)) {
@@ -118,6 +119,15 @@ class RowGroupSource final : public Source {
   }
 
   Origin origin(Position position) const override { return rows_->origin(position); }
+
+  SourcePtr narrowed(const std::set<std::string>& needed) const override {
+    std::shared_ptr<const RowGroupSet> fewer = rows_->narrowed(needed);
+    if (!fewer) return nullptr;
+    const std::string remark = concat(", only the ", fewer->column_count(), " columns in use");
+    const auto source = std::make_shared<RowGroupSource>(std::move(fewer), name());
+    source->meter().detail += remark;
+    return source;
+  }
 
  private:
   const std::shared_ptr<const RowGroupSet> rows_;
@@ -256,8 +266,11 @@ class RowGroupSet::Reading {
   std::vector<RowRange> ranges_;
 };
 
-RowGroupSet::RowGroupSet(std::vector<RowGroup> groups, Decoder decode)
-    : groups_(std::move(groups)), decode_(std::move(decode)), firsts_{0} {
+RowGroupSet::RowGroupSet(std::vector<RowGroup> groups, Names columns, Decoder decode)
+    : groups_(std::move(groups)),
+      columns_(std::move(columns)),
+      decode_(std::move(decode)),
+      firsts_{0} {
   per_process<GroupCache>();  // Making it can throw, which the destructor must not.
   for (const RowGroup& group : groups_) {
     if (group.rows <= 0 || group.rows > kInfinite - size())
@@ -267,6 +280,16 @@ RowGroupSet::RowGroupSet(std::vector<RowGroup> groups, Decoder decode)
 }
 
 RowGroupSet::~RowGroupSet() { per_process<GroupCache>().forget(reinterpret_cast<uintptr_t>(this)); }
+
+std::shared_ptr<const RowGroupSet> RowGroupSet::narrowed(
+    const std::set<std::string>& needed) const {
+  Names kept = columns_;
+  std::erase_if(kept, [&](const std::string& name) { return !needed.contains(name); });
+  if (kept.empty() || kept.size() == columns_.size()) return nullptr;
+  const auto fresh = std::make_shared<RowGroupSet>(groups_, kept, decode_);
+  const std::lock_guard lock(leaf_mutex(this));
+  return narrower_.try_emplace(std::move(kept), fresh).first->second;
+}
 
 size_t RowGroupSet::group_of(int64_t row) const {
   return std::ranges::upper_bound(firsts_, row) - firsts_.begin() - 1;
@@ -287,7 +310,7 @@ ColumnPtr RowGroupSet::read(PositionSpan positions, Workspace& workspace) const 
 DecodedGroup RowGroupSet::decode(size_t group) const {
   check_interrupt();
   limits_.chunk.check(groups_[group].stated_bytes, "a row group");
-  DecodedGroup decoded = decode_(group);
+  DecodedGroup decoded = decode_(group, columns_);
   watch_waste(group, decoded.bytes);
   return decoded;
 }

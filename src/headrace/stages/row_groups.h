@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 
 #include "headrace/base/settings.h"
 #include "headrace/formats/arrow_array.h"
@@ -28,15 +29,22 @@ struct DecodedGroup {
 // which holds half of the process's memory budget. Safe for any number of threads.
 class RowGroupSet {
  public:
-  using Decoder = std::function<DecodedGroup(size_t group)>;
+  using Names = std::vector<std::string>;
+  using Decoder = std::function<DecodedGroup(size_t group, const Names& columns)>;
 
-  RowGroupSet(std::vector<RowGroup> groups, Decoder decode);
+  RowGroupSet(std::vector<RowGroup> groups, Names columns, Decoder decode);
   ~RowGroupSet();
   RowGroupSet(const RowGroupSet&) = delete;
   RowGroupSet& operator=(const RowGroupSet&) = delete;
 
   int64_t size() const { return firsts_.back(); }
   size_t group_count() const { return groups_.size(); }
+
+  size_t column_count() const { return columns_.size(); }
+
+  // The same rows with fewer columns, or null if none can be left out. Those who ask for the same
+  // columns share a set, and so its decoded groups.
+  std::shared_ptr<const RowGroupSet> narrowed(const std::set<std::string>& needed) const;
 
   // The rows as dicts. Positions wrap around. No group is decoded twice in one call.
   ColumnPtr read(PositionSpan positions, Workspace& workspace) const;
@@ -51,10 +59,12 @@ class RowGroupSet {
   void watch_waste(size_t group, size_t bytes) const;
 
   const std::vector<RowGroup> groups_;
+  const Names columns_;
   const Decoder decode_;
   const Limits limits_;
   std::vector<int64_t> firsts_;
 
+  mutable std::map<Names, std::shared_ptr<const RowGroupSet>> narrower_;
   mutable std::atomic<uint64_t> rows_read_{0};
   mutable std::atomic<uint64_t> rows_decoded_{0};
   mutable std::atomic<uint64_t> bytes_decoded_{0};

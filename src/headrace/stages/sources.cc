@@ -3,21 +3,31 @@
 #include <utility>
 
 #include "headrace/plan/fetches_ahead.h"
+#include "headrace/plan/narrowing.h"
 
 namespace headrace {
 namespace {
 
-class RecordSource final : public Source, public FetchesAhead {
+class RecordSource final : public Source, public FetchesAhead, public NarrowsFields {
  public:
   RecordSource(std::shared_ptr<const RecordSet> records, std::string name)
-      : Source(std::move(name)), records_(std::move(records)) {
+      : Source(std::move(name)), records_(std::move(records)), json_(records_->json_parser()) {
     const size_t files = records_->shards().size();
     meter().detail =
         concat(records_->size(), " records in ", files, files == 1 ? " file" : " files");
   }
 
   Block read(PositionSpan positions, Workspace& workspace) const override {
-    return {records_->read(positions, workspace), {}};
+    return {records_->read(positions, workspace, json_ ? &*json_ : nullptr), {}};
+  }
+
+  SourcePtr narrowed(const std::set<std::string>& needed) const override {
+    std::optional<JsonLineParser> json = json_ ? json_->narrowed(needed) : std::nullopt;
+    if (!json) return nullptr;
+    const auto source = std::make_shared<RecordSource>(records_, name());
+    source->json_ = std::move(json);
+    source->meter().detail += ", only the keys in use";
+    return source;
   }
 
   Origin origin(Position position) const override { return records_->origin(position); }
@@ -26,6 +36,7 @@ class RecordSource final : public Source, public FetchesAhead {
 
  private:
   const std::shared_ptr<const RecordSet> records_;
+  std::optional<JsonLineParser> json_;
 };
 
 class RangeSource final : public Source {
