@@ -88,10 +88,7 @@ ColumnPtr missing_rows(size_t rows) {
 }
 
 bool is_missing(const Column& column, size_t row) {
-  if (const auto* mixed = column.as<MixedColumn>())
-    return mixed->entries[row].column->kind == Column::Kind::kOptional;
-  const auto* optional = column.as<OptionalColumn>();
-  return optional != nullptr && optional->present[row] == 0;
+  return unmixed(column, row).first->kind == Column::Kind::kOptional;
 }
 
 std::optional<size_t> member_at_fault(const std::exception_ptr& error) {

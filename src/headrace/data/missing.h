@@ -3,6 +3,7 @@
 #include <exception>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "headrace/data/column.h"
@@ -19,6 +20,15 @@ ColumnPtr with_presence(ColumnPtr values, std::vector<uint8_t> present, bool typ
 
 // Missing values of no type, like JSON's null.
 ColumnPtr missing_rows(size_t rows);
+
+// The column that really holds a row of a mixed or optional one, and its place there.
+inline std::pair<const Column*, size_t> unmixed(const Column& column, size_t row) {
+  if (const auto* mixed = column.as<MixedColumn>())
+    return {mixed->entries[row].column.get(), mixed->entries[row].begin};
+  const auto* optional = column.as<OptionalColumn>();
+  const bool is_within = optional != nullptr && optional->present[row] != 0;
+  return {is_within ? optional->values.get() : &column, row};
+}
 
 bool is_missing(const Column& column, size_t row);
 
