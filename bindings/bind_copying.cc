@@ -7,6 +7,7 @@
 #include "headrace/base/checksum.h"
 #include "headrace/base/host.h"
 #include "headrace/data/convert.h"
+#include "headrace/data/missing.h"
 #include "headrace/engine/iterator.h"
 #include "headrace/formats/array_record_options.h"
 #include "headrace/formats/example.h"
@@ -20,15 +21,12 @@ using Writer = Handle<std::shared_ptr<RecordWriter>>;
 
 // One row of a column that is not mixed.
 struct Cell {
-  Cell(const Column& of_column, size_t at_row) : column(&of_column), row(at_row) {
-    if (const auto* mixed = of_column.as<MixedColumn>()) {
-      column = mixed->entries[at_row].column.get();
-      row = mixed->entries[at_row].begin;
-    }
+  Cell(const Column& of_column, size_t at_row) {
+    std::tie(column, row) = unmixed(of_column, at_row);
   }
 
-  const Column* column;
-  size_t row;
+  const Column* column = nullptr;
+  size_t row = 0;
 };
 
 template <class T>

@@ -54,7 +54,8 @@ class Cutter {
     const auto* dict = column.as<DictColumn>();
     if (dict == nullptr) return column.kind == Column::Kind::kMixed;
     return std::ranges::any_of(fields_.from, [&](const std::string& key) {
-      return dict->at(key)->kind == Column::Kind::kMixed;
+      const Column::Kind kind = dict->at(key)->kind;
+      return kind == Column::Kind::kMixed || kind == Column::Kind::kOptional;
     });
   }
 

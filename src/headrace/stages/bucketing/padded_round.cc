@@ -5,13 +5,11 @@
 
 #include "headrace/data/gather.h"
 #include "headrace/data/json_column.h"
+#include "headrace/data/missing.h"
 #include "headrace/ops/registry.h"
-#include "headrace/stages/packing/format.h"
 
 namespace headrace::bucketing {
 namespace {
-
-using packing::unmixed;
 
 // Null unless the row is an array with an axis. Changes `row` to its place in that.
 const ArrayColumn* sequence_at(const Column& column, size_t& row) {

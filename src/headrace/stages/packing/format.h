@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/data/missing.h"
 #include "headrace/plan/stream.h"
 
 // What the packers share. Each decides in order where an example goes, which moves no data, and
@@ -98,12 +99,5 @@ struct Format {
   std::shared_ptr<const HostValues> host;  // Null in a native plan.
   bool widens_bools = false;               // A model that is the host's bool gives int64.
 };
-
-// The column that really holds a row.
-inline std::pair<const Column*, size_t> unmixed(const Column& column, size_t row) {
-  const auto* mixed = column.as<MixedColumn>();
-  if (mixed == nullptr) return {&column, row};
-  return {mixed->entries[row].column.get(), mixed->entries[row].begin};
-}
 
 }  // namespace headrace::packing
