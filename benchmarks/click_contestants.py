@@ -22,7 +22,7 @@ def with_headrace(paths: list[str]) -> Iterator[Batch]:
     from headrace import ops
 
     source = headrace.sources.CsvDataSource(paths, names=["label", *COUNTS, *CATEGORIES])
-    rows = (
+    rows: headrace.MapDataset[Batch] = (
         headrace.MapDataset.source(source)
         .map(ops.FillMissing(COUNTS, 0))
         .map(ops.Clip(COUNTS, min=0))

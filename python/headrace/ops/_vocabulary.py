@@ -1,19 +1,14 @@
 """Categories as the rows of an embedding table."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from headrace import _native
-from headrace.ops._fitted import FittedOperator, expect
+from headrace.ops._fitted import Arrays, FittedOperator, expect
 from headrace.ops._operator import freeze
-
-if TYPE_CHECKING:
-    from headrace.ops._fitted_file import Arrays
 
 
 def _entries(arrays: Arrays) -> np.ndarray:
