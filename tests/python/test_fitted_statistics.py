@@ -241,3 +241,9 @@ def test_other_shapes_and_types_are_refused():
 def test_arguments_are_checked_before_any_pass(make):
     with pytest.raises((TypeError, ValueError), match="must"):
         make()
+
+
+def test_a_json_null_is_missing(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"x": 1}\n{"x": null}\n{"x": 2.5}\n')
+    ds = source(headrace.sources.JsonlDataSource(tmp_path / "t.jsonl"))
+    assert [row["x"] for row in ds.map(ops.Impute("x").fit(ds))] == [1, 1.75, 2.5]
