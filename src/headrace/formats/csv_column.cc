@@ -82,7 +82,9 @@ CsvColumnBuilder::CsvColumnBuilder(const CsvField& field, const MissingMarks& mi
     : field_(field),
       missing_(missing),
       values_(field.dtype, form_of_cells(field.dtype), RowShapes(rows, {}), workspace),
-      present_(rows) {}
+      present_(rows),
+      short_cells_(is_string(field.dtype) ? workspace.allocate(rows * sizeof(uint64_t)) : nullptr) {
+}
 
 void CsvColumnBuilder::append(const CellGrid& grid, size_t place, char decimal_mark) {
   const CellGrid::Cells cells = grid.column(place);
@@ -127,9 +129,13 @@ void CsvColumnBuilder::append_as(CellGrid::Cells cells, size_t place, char decim
 void CsvColumnBuilder::append_strings(CellGrid::Cells cells, size_t place, bool is_ascii) {
   auto* values = values_.row_as<std::string_view>(rows_);
   uint8_t* present = &present_[rows_];
-  for (size_t row = 0; row < cells.rows; ++row) {
+  // Short cells are put side by side, or each operator that walks down a column would pull all of
+  // the text through the cache. The grid's margin makes a word readable at any cell.
+  char* copy = short_cells_->data() + rows_ * sizeof(uint64_t);
+  for (size_t row = 0; row < cells.rows; ++row, copy += sizeof(uint64_t)) {
     const std::string_view cell = cells[row];
-    values[row] = cell;
+    store(copy, load<uint64_t>(cell.data()));
+    values[row] = {cell.size() <= sizeof(uint64_t) ? copy : cell.data(), cell.size()};
     present[row] = static_cast<uint8_t>(!cell.empty());
   }
   if (!missing_.is_default()) {
@@ -175,7 +181,7 @@ void CsvColumnBuilder::refuse(std::string_view cell, size_t row, size_t place,
 }
 
 ColumnPtr CsvColumnBuilder::finish(const Owner& text) {
-  if (is_string(field_.dtype)) values_.column().owners.push_back(text);
+  if (is_string(field_.dtype)) values_.column().owners = {text, short_cells_};
   return with_presence(values_.finish(), std::move(present_));
 }
 

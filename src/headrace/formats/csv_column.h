@@ -30,6 +30,7 @@ class CsvColumnBuilder {
   const MissingMarks& missing_;
   ArrayBuilder values_;
   std::vector<uint8_t> present_;
+  BufferPtr short_cells_;  // Of strings: a word for each row.
   size_t rows_ = 0;
 };
 
