@@ -47,7 +47,9 @@ class Input:
         if not isinstance(file, _detect.Input) or file.format is Format.IMAGE_FOLDER:
             return None
         place = [absolute(file.path), _storage.stamp(file.path), file.format, file.skip, file.take]
-        return [*place, str(self.span), self.expected]
+        # A table's types depend on its other files too.
+        reading = [] if file.table is None else file.table._reading()
+        return [*place, str(self.span), self.expected, *reading]
 
     def copy_to(self, copier: Copier) -> None:
         file = self.origin

@@ -18,7 +18,7 @@ from headrace._fingerprint.values import Speller, digest_of
 from headrace._in_memory_sources import RangeDataSource, SharedMemoryDataSource
 from headrace._readers import ParquetIterDataset, TFRecordIterDataset
 from headrace._storage.urls import is_path
-from headrace.sources import ImageFolderDataSource, ParquetDataSource
+from headrace.sources import CsvDataSource, ImageFolderDataSource, ParquetDataSource
 from headrace.sources._records import RecordDataSource
 
 _IN_MEMORY = (list, tuple, range, str, bytes, np.ndarray, RangeDataSource, SharedMemoryDataSource)
@@ -46,6 +46,8 @@ def _files_of(source: Any) -> tuple[list[File], Any] | None:
     elif isinstance(source, RecordDataSource):
         located = [shard[:2] for shard in source._shards]
         layout = [shard[2:4] for shard in source._shards]
+        if isinstance(source, CsvDataSource):
+            layout = [layout, source._reading()]
     elif type(source) is TFRecordIterDataset:
         return [_located(source._path)], None
     elif type(source) is ParquetIterDataset and all(map(is_path, source._paths)):

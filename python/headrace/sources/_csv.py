@@ -32,7 +32,7 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
         header: Whether the files have a header row. With `names`, True replaces it.
         skip_lines: The number of lines above the table in each file.
         missing: The cells that stand for no value, in any column. None means an empty cell and,
-            among numbers or booleans, the likes of `NA` and `null`.
+            among numbers or booleans, the likes of `NA` and `null`. There, a gap always does.
         decimal: The decimal mark, "." or ",".
         quote: The character around quoted cells. None makes quotes ordinary text.
         pad_rows: Whether a row may leave out its last cells, which are then empty.
@@ -72,14 +72,14 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
             "delimiter": delimiter,
             "columns": columns,
             "header": header,
-            "skip_lines": skip_lines,
+            "skip_lines": None if skip_lines is None else operator.index(skip_lines),
             "missing": self._missing,
             "decimal": decimal,
             "pad_rows": bool(pad_rows) or None,
             "encoding": self._encoding or None,
+            "quote": None if quote == '"' else quote or "",
         }
         self._options = {key: value for key, value in options.items() if value is not None}
-        self._options |= {} if quote == '"' else {"quote": quote}
 
         has_header = False if header is None and names is not None else header
         given = _csv_head.Given(
@@ -103,7 +103,9 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
             _csv_layout.check_known("dtypes", dtypes, knows_most)
         known = _by_column(dtypes, wanted)
         self._fields = [(name, known.get(name), name not in known) for name in wanted]
-        after_semicolons = decimal or _csv_layout.decimal_mark_after_semicolons(files)
+        after_semicolons = decimal or _csv_layout.decimal_mark_after_semicolons(
+            files, wanted, known
+        )
         self._layouts = [
             {
                 "delimiter": file.delimiter[0],
@@ -124,11 +126,23 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
         self._fields = [(name, dtype, name not in known) for name, (dtype, _, _) in types]
         causes = ((name, cell, place) for name, (_, cell, place) in types if place)
         _csv_layout.warn_of_numbers_as_text(files, causes)
+        if decimal is None:
+            floats = [name for name, dtype in self.dtypes.items() if dtype.startswith("float")]
+            _csv_layout.warn_of_late_decimals(files, floats)
 
     @property
     def dtypes(self) -> dict[str, str]:
         """The columns in order, each with the name of its type."""
         return {name: str(dtype) for name, dtype, _ in self._fields}
+
+    def _reading(self) -> list[Any]:
+        """What inference has decided, which the files' names or another release may change.
+
+        Fingerprints hold it, so its spelling must last.
+        """
+        decided = ("delimiter", "skips_spaces", "decimal_mark", "first_line", "places")
+        files = [[layout[key] for key in decided] for layout in self._layouts]
+        return [list(map(list, self.dtypes.items())), files]
 
     def _of_shard(self, index: int) -> Self:
         """One of the files alone, with the same columns and types."""
@@ -198,7 +212,7 @@ def _check_syntax(
 
 def _dtype_names(dtypes: Any) -> dict[str, str] | list[str] | str | None:
     if isinstance(dtypes, Mapping):
-        return {str(name): _dtype_name(dtype) for name, dtype in dtypes.items()}
+        return dict(sorted((str(name), _dtype_name(dtype)) for name, dtype in dtypes.items()))
     if isinstance(dtypes, list | tuple):
         return list(map(_dtype_name, dtypes))
     return None if dtypes is None else _dtype_name(dtypes)

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +21,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _OTHER_VALUE = re.compile(r"true|false|[-+]?inf(inity)?", re.IGNORECASE)
 _NO_VALUE = re.compile(r"|na|#?n/a|<na>|null|none|nan|\\n|\?", re.IGNORECASE)
 _DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}([ T][0-9][0-9:.+Z-]*)?")
+_YEAR = re.compile(r"(19|20)[0-9]{2}(-[0-9-]+)?")
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -174,10 +176,20 @@ class _Finder:
         for at, row in enumerate(rows):
             if _is_title(row, rows[at + 1 : at + 2], width):
                 continue
-            is_apart = at > 0 and (row.line > rows[at - 1].end or not rows[at - 1].filled)
-            has_values = any(self._is_value(cell.strip()) for cell in row.cells)
-            is_clear = is_apart or (width > 2 and not has_values) or self._labels_values(rows[at:])
-            return at if at > 0 and is_clear and row.filled > 1 else 0
+            if at == 0 or row.filled < 2:
+                return 0
+            above = rows[at - 1]
+            if row.line > above.end or not above.filled or self._labels_values(rows[at:]):
+                return at
+            if width < 3 or any(self._is_value(cell.strip()) for cell in row.cells):
+                return 0
+            if not above.cells[0].startswith("#"):  # It may head one column of lists, as a|b|c.
+                logging.getLogger("headrace").warning(
+                    "%s: line %d is taken for the header, and what is above it for a title. Say "
+                    "which in `skip_lines`, and give the `delimiter` if it is not %r.",
+                    *(self._path, row.line + 1, self._delimiter),
+                )
+            return at
         return 0
 
     def _is_value(self, cell: str) -> bool:
@@ -203,12 +215,13 @@ class _Finder:
         values = [cell for cell in map(str.strip, rows[0].cells) if self._is_value(cell)]
         labels_values = self._labels_values(rows)
         if values:
-            if labels_values == _is_series(values):
+            is_series = _is_series(values)
+            if labels_values == is_series and (is_series or not _may_be_names(values, rows)):
                 return labels_values
             doubt = f"it has the value {values[0]!r}"
         else:
             # pandas gives its first column, the index, no name.
-            gaps = (place for place, _ in self._above_values(rows) if place > 0)
+            gaps = (place for place, cell in self._above_values(rows) if place > 0 or cell)
             if labels_values or (gap := next(gaps, None)) is None:
                 return True
             doubt = f"it has no name in column {gap + 1}"
@@ -218,6 +231,8 @@ class _Finder:
 
 def _line_end(text: str, quote: str | None) -> str:
     """CR if only that ends rows. Excel for Mac wrote LF within the cells of such files."""
+    if "\r" in text.rstrip("\r\n"):
+        text = text.rstrip("\n")  # An editor may have added it.
     if quote is not None and "\r" in text and "\n" in text:
         outside = "".join(text.split(quote)[::2])
         text = outside if outside.count("\r") > 1 else text
@@ -264,5 +279,22 @@ def _is_series(values: list[str]) -> bool:
     """Whether they are dates or years in order, or 0, 1, 2 and so on, as names of columns are."""
     if len(values) < 2 or len(set(values)) < len(values):
         return False
-    are_times = all(re.fullmatch(r"(19|20)[0-9]{2}(-[0-9-]+)?", value) for value in values)
-    return (are_times and values == sorted(values)) or values == list(map(str, range(len(values))))
+    are_times = all(map(_YEAR.fullmatch, values))
+    is_in_order = values in (sorted(values), sorted(values, reverse=True))
+    return (are_times and is_in_order) or _counts_from(0, values)
+
+
+def _may_be_names(values: list[str], rows: list[Row]) -> bool:
+    """Whether the first row's numbers, beside words, are 1, 2, 3, or a year above no other."""
+    first = [cell.strip() for cell in rows[0].cells]
+    if len(values) == len(first) or len(rows) < 2:
+        return False
+    if len(values) == 1 and _YEAR.fullmatch(values[0]):
+        place = first.index(values[0])
+        below = (row.cells[place].strip() for row in rows[1:] if place < len(row.cells))
+        return not any(map(_YEAR.fullmatch, below))
+    return len(values) > 2 and _counts_from(1, values)
+
+
+def _counts_from(start: int, values: list[str]) -> bool:
+    return values == [str(start + step) for step in range(len(values))]

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from headrace._errors import DataError
 from headrace.sources._csv_head import Head, fault
@@ -29,8 +29,8 @@ class FileColumns:
     width: int
     fewest_cells: int
     numeric: frozenset[str]  # The columns whose first cells are mostly like numbers.
-    decimal_marks: frozenset[str]  # Those that can be nothing else.
-    doubtful_number: tuple[int, str] | None  # The line and text of one such as 1,234.
+    decimal_marks: dict[str, set[str]]  # By column, those that can be nothing else.
+    doubtful_numbers: dict[str, tuple[int, str]]  # By column, a line with one such as 1,234.
 
 
 def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumns:
@@ -64,18 +64,17 @@ def columns_of(path: str, head: Head, names: Sequence[str] | None) -> FileColumn
 
     used = [place for place in range(len(labels)) if is_used(place)]
     distinct = _distinct([labels[place] or f"column_{place + 1}" for place in used])
-    marks, doubtful = _decimal_marks(head)
+    places = dict(zip(distinct, used, strict=True))
     return FileColumns(
         path,
         head.delimiter,
         head.line_end,
         head.first_line,
-        dict(zip(distinct, used, strict=True)),
+        places,
         max(width, 1),
         used[-1] + 1 if used else 1,
-        frozenset(name for name, place in zip(distinct, used, strict=True) if is_numeric(place)),
-        marks,
-        doubtful,
+        frozenset(name for name, place in places.items() if is_numeric(place)),
+        *_decimal_marks(head, places),
     )
 
 
@@ -93,27 +92,43 @@ def _distinct(labels: list[str]) -> list[str]:
     return names
 
 
-def _decimal_marks(head: Head) -> tuple[frozenset[str], tuple[int, str] | None]:
-    """Spreadsheets write semicolons where the comma is the decimal mark."""
-    marks, doubtful = set(), None
-    for row in head.rows if head.delimiter[0] == ";" else ():
-        for number in filter(None, map(_DECIMAL.fullmatch, row.cells)):
+def _decimal_marks(
+    head: Head, places: dict[str, int]
+) -> tuple[dict[str, set[str]], dict[str, tuple[int, str]]]:
+    marks, doubtful = dict[str, set[str]](), dict[str, tuple[int, str]]()
+    names = {place: name for name, place in places.items()}
+    for row in head.rows:
+        for place, number in enumerate(map(_DECIMAL.fullmatch, row.cells)):
+            if number is None or place not in names:
+                continue
             whole, mark, fraction, exponent = number.groups()
             if len(fraction) == 3 and 1 <= len(whole) <= 3 and whole[0] != "0" and not exponent:
-                doubtful = doubtful or (row.line, number[0].strip())
+                doubtful.setdefault(names[place], (row.line, number[0].strip()))
             else:
-                marks.add(mark)
-    return frozenset(marks), doubtful
+                marks.setdefault(names[place], set()).add(mark)
+    return marks, doubtful
 
 
-def decimal_mark_after_semicolons(files: Sequence[FileColumns]) -> str:
-    marks = {mark for file in files for mark in file.decimal_marks}
-    for file in () if marks else files:
-        if file.doubtful_number is not None:
-            line, number = file.doubtful_number
-            cause = f"{number!r} may have decimals or thousands; pass decimal=',' or decimal='.'"
-            raise fault(file.path, line, cause)
-    return "," if marks == {","} else "."
+def decimal_mark_after_semicolons(
+    files: Sequence[FileColumns], wanted: Iterable[str], dtypes: Mapping[str, str]
+) -> str:
+    """Spreadsheets write semicolons where the comma is the decimal mark; but with tabs, too.
+
+    Refuses a column of numbers such as 1.234, if the other columns leave its meaning open.
+    """
+    unless_text = {name for name in wanted if dtypes.get(name) not in ("str", "bytes")}
+    marks = {(name, m) for file in files for name, ms in file.decimal_marks.items() for m in ms}
+    anywhere = {mark for _, mark in marks}
+    has_commas = any((name, ",") in marks for name in unless_text)
+    for file in files:
+        is_decided = file.delimiter[0] == ";" and anywhere == {","}
+        is_open = file.delimiter[0] == ";" and not anywhere
+        for name, (line, number) in file.doubtful_numbers.items():
+            may_be_thousands = has_commas and "." in number and (name, ".") not in marks
+            if name in unless_text and (is_open or (may_be_thousands and not is_decided)):
+                cause = f"{number!r} may have decimals or thousands; pass decimal=','"
+                raise fault(file.path, line, f"{cause} or decimal='.'")
+    return "," if anywhere == {","} else "."
 
 
 def common_names(files: Sequence[FileColumns], wanted: Sequence[str] | None) -> list[str]:
@@ -146,14 +161,28 @@ def warn_of_numbers_as_text(
     odd = [each for each in causes if each[0] in numeric and not _IDENTIFIER.fullmatch(each[1])]
     if odd:
         name, cell, place = odd[0]
+        advice = (
+            "If that is a decimal comma, pass decimal=','."
+            if "," in cell and _DECIMAL.fullmatch(cell.strip("'"))
+            else "If that stands for no value, list it in `missing`; if the row is no data, remove "
+            "it, or give `skip_lines`."
+        )
+        likewise = f" Likewise {_listed([each[0] for each in odd[1:]])}." if odd[1:] else ""
         logging.getLogger("headrace").warning(
-            "%scolumn %r looks like numbers, but is read as text because of %s.%s If that stands "
-            "for no value, list it in `missing`; if the row is no data, remove it; if text is "
+            "%scolumn %r looks like numbers, but is read as text because of %s.%s %s If text is "
             "right, say so in `dtypes`.",
-            place,
-            name,
-            cell,
-            f" Likewise {_listed([each[0] for each in odd[1:]])}." if odd[1:] else "",
+            *(place, name, cell, likewise, advice),
+        )
+
+
+def warn_of_late_decimals(files: Sequence[FileColumns], floats: Sequence[str]) -> None:
+    """Between semicolons, 1.200 may be a whole number, unless the first rows show the mark."""
+    path = next((file.path for file in files if file.delimiter[0] == ";"), None)
+    if floats and path and not any(file.decimal_marks for file in files):
+        logging.getLogger("headrace").warning(
+            "%s: the first rows show no decimal mark, and '.' is taken for it in %s. Pass "
+            "decimal='.', or decimal=',' if points separate thousands.",
+            *(path, _listed(floats)),
         )
 
 

@@ -108,8 +108,7 @@ template <class T>
 void CsvColumnBuilder::append_as(CellGrid::Cells cells, size_t place, char decimal_mark) {
   T* values = values_.row_as<T>(rows_);
   uint8_t* present = &present_[rows_];
-  const bool has_shortcut =
-      !std::is_same_v<T, bool> && missing_.has_empty() && !missing_.has_digits();
+  const bool has_shortcut = !std::is_same_v<T, bool> && !missing_.has_digits();
   for (size_t row = 0; row < cells.rows; ++row) {
     const std::string_view cell = cells[row];
     if (uint64_t digits = 0; has_shortcut && read_short_digits(cell, digits) &&
@@ -168,7 +167,7 @@ void CsvColumnBuilder::refuse(std::string_view cell, size_t row, size_t place,
     return concat("pass dtypes={", quote(field_.name), ": ", type, "}");
   };
   if (is_name_of(field_, cell)) {
-    cause += "the row looks like a header: remove it, or pass header=True if it is the first";
+    cause += kLikeHeader;
   } else if (is_decimal(decimal_mark) && is_integer(field_.dtype)) {
     cause += as_type("float");
   } else if (is_decimal(other_mark) && !is_decimal(decimal_mark)) {

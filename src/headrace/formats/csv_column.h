@@ -4,6 +4,9 @@
 
 namespace headrace {
 
+inline constexpr std::string_view kLikeHeader =
+    "the row looks like a header: remove it, or pass header=True if it is the first";
+
 // Whether the cell is the field's in a header.
 bool is_name_of(const CsvField& field, std::string_view cell);
 

@@ -43,6 +43,10 @@ ColumnPtr CsvParser::parse(std::span<const std::string_view> rows,
                            std::span<const size_t> wanted, Workspace& workspace) const {
   const bool keeps_text =
       std::ranges::any_of(wanted, [this](size_t field) { return is_string(fields_[field].dtype); });
+  // Numbers refuse a header by themselves, and one word may well equal its column's name.
+  const bool seeks_header = fields_.size() > 1 && std::ranges::all_of(wanted, [this](size_t field) {
+                              return is_string(fields_[field].dtype);
+                            });
   size_t total = 0;
   size_t largest = 0;
   for (size_t row = 0; row < rows.size(); ++row) {
@@ -67,6 +71,10 @@ ColumnPtr CsvParser::parse(std::span<const std::string_view> rows,
     try {
       grid.split(rows.subspan(first, count), layout.shape, free);
       check_unnamed(grid, layout);
+      for (size_t row = 0; seeks_header && row < count; ++row) {
+        if (repeats_header(grid, row, layout))
+          throw DataError(std::string(kLikeHeader), "", static_cast<int64_t>(row));
+      }
       for (size_t i = 0; i < wanted.size(); ++i)
         columns[i].append(grid, layout.places[wanted[i]], layout.decimal_mark);
     } catch (const DataError& error) {
@@ -81,7 +89,7 @@ ColumnPtr CsvParser::parse(std::span<const std::string_view> rows,
   return dicts;
 }
 
-// Files that were joined end to end have such rows, which would turn every column into text.
+// Files that were joined end to end have such rows.
 bool CsvParser::repeats_header(const CellGrid& grid, size_t row, const CsvLayout& layout) const {
   for (size_t field = 0; field < fields_.size(); ++field) {
     if (!is_name_of(fields_[field], grid.column(layout.places[field])[row])) return false;

@@ -16,14 +16,17 @@ std::string_view without_padding(std::string_view cell);
 // The cells that stand for no value.
 class MissingMarks {
  public:
-  // Without `marks`: an empty cell, and outside text also the likes of NA and null.
+  // Without `marks`: an empty cell, and outside text also the likes of NA and null. Outside text an
+  // empty cell is missing in any case.
   explicit MissingMarks(std::optional<std::vector<std::string>> marks = std::nullopt);
 
   bool in_text(std::string_view cell) const {
     return cell.empty() ? has_empty_ : !is_default_ && is_listed(cell);
   }
-  bool in_numbers(std::string_view cell) const { return is_listed(without_padding(cell)); }
-  bool has_empty() const { return has_empty_; }
+  bool in_numbers(std::string_view cell) const {
+    cell = without_padding(cell);
+    return cell.empty() || is_listed(cell);
+  }
   bool has_digits() const { return has_digits_; }  // As 9999 has.
   bool is_default() const { return is_default_; }
 
