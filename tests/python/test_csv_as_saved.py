@@ -33,6 +33,8 @@ def save(tmp_path_factory):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r") + "\n",
+        CLEAN.rstrip().replace("\n", "\r") + "\n",
         CLEAN.rstrip(),
         CLEAN + "\x1a",
         "\n \n" + CLEAN.replace("\n", "\n\n"),
@@ -86,6 +88,8 @@ def test_the_clean_files_result(save, content):
         ("a,,\n1,2,3\n", {"header": True}, [{"a": 1, "column_2": 2, "column_3": 3}]),
         ('a,b\n"x"," y"\n', {}, [{"a": "x", "b": " y"}]),
         ("a\n\u22121.5\n", {}, [{"a": -1.5}]),
+        ("a\tb\n1.234\t0,5\n", {"dtypes": {"b": str}}, [{"a": 1.234, "b": "0,5"}]),
+        ("x,2019\ny,2020\n", {"columns": ["column_2"]}, [{"column_2": 2019}, {"column_2": 2020}]),
         ("", {}, []),
         ("a,b", {}, []),
     ],
@@ -105,6 +109,13 @@ def test_layouts(save, content, options, rows):
         ("Ulm,NA\nJena,2\n", 1, "no name in column 2.*header=False"),
         ("id,7\n1,2\n", 1, "header=True or header=False"),
         ("town,2019,2020\nUlm,1,2\n", 1, "header=True or header=False"),
+        ("town,2020,2019\nUlm,1,2\n", 1, "header=True or header=False"),
+        ("town,2019\nUlm,5\n", 1, "header=True or header=False"),
+        ("gene,1,2,3\nabc,0.5,0.2,0.1\n", 1, "header=True or header=False"),
+        ("nan\n1\n2\n", 1, "header=True or header=False"),
+        ("a\tb\n1.200\t0,5\n", 2, "'1.200' may have decimals or thousands"),
+        ("a;b;day\n1.200;0,5;24.12\n", 2, "'1.200' may have decimals or thousands"),
+        ("a,b\nx,y\n\ufeffa,b\nz,w\n", 3, "looks like a header"),
         ("a,b\n1,2\na,b\n3,4\n", 3, "looks like a header"),
         ("a,b,\n" + "1,2,\n" * 200 + "1,2,3\n", 202, "column 3 has no name"),
         (CLEAN.encode("cp1252"), 2, r"column 1 \('town'\).*not UTF-8.*cp1252"),
@@ -161,6 +172,27 @@ def test_numbers_that_stay_text_are_reported(save, caplog, rows, line, cell):
     assert len(caplog.messages) == 1
 
 
+@pytest.mark.parametrize(("cell", "advice"), [("1.200", "thousands"), ("1,5", "decimal comma")])
+def test_a_decimal_mark_that_comes_late_is_reported(save, caplog, cell, advice):
+    path = save("a;b\n" + "1;x\n" * 200 + f"{cell};y\n")
+    assert CsvDataSource(path, decimal=cell[1])[200]["a"] == float(cell.replace(",", "."))
+    assert not caplog.messages
+    CsvDataSource(path)
+    assert advice in caplog.text
+
+
+def test_a_title_that_may_be_the_header_is_reported(save, caplog):
+    path = save("genres\na|b|c\nd|e|f\n")
+    assert read_all(CsvDataSource(path, delimiter=",")) == [
+        {"genres": "a|b|c"},
+        {"genres": "d|e|f"},
+    ]
+    assert read_all(CsvDataSource(path, skip_lines=1)) == [{"a": "d", "b": "e", "c": "f"}]
+    assert not caplog.messages
+    assert len(CsvDataSource(path)) == 1
+    assert "line 2 is taken for the header" in caplog.text
+
+
 def command(capsys, *arguments):
     status = _cli.main([*map(str, arguments), "--json"])
     return status, json.loads(capsys.readouterr().out)
@@ -188,12 +220,23 @@ def test_the_commands_read_tables(tmp_path, capsys):
     assert report["damage"][0]["cause"].startswith("line 3: the row has 1 cell")
 
 
-@pytest.mark.parametrize(
-    ("content", "format"),
-    [
-        ("0\t\ta\n1\t5\tb\n0\t7\t\n", "csv"),
-        ("So, well, yes\nNo, not, really\nOh, I, see\n", "text"),
-    ],
-)
-def test_a_table_under_another_name_is_known_by_its_content(save, capsys, content, format):
-    assert command(capsys, "inspect", save(content))[1]["datasets"][0]["format"] == format
+def test_text_that_looks_like_a_table_keeps_its_lines(tmp_path, capsys):
+    lines = ["Well, he said,so", "No, it is,1", "Yes, at,2"]
+    path = tmp_path / "corpus.txt"
+    path.write_text("\n".join(lines))
+    records.convert(path, tmp_path / "out")
+    assert read_all(ArrayRecordDataSource(tmp_path / "out" / "*")) == list(map(str.encode, lines))
+    assert command(capsys, "inspect", path, "--format", "csv")[1]["datasets"][0]["records"] == 2
+
+
+def test_a_resumed_conversion_does_not_mix_types(tmp_path):
+    first, second, out = tmp_path / "a.csv", tmp_path / "b.csv", tmp_path / "out"
+    first.write_text("x\n1\n")
+    second.write_text("x\n2.5\n")
+    records.convert(first, out)
+    with pytest.raises(FileExistsError, match="holds other records"):
+        records.convert([first, second], out)
+    records.convert([first, second], out, overwrite=True)
+    assert read_all(ArrayRecordDataSource(out / "*")) == [
+        records.encode_example({"x": x}) for x in (1.0, 2.5)
+    ]

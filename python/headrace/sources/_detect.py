@@ -80,7 +80,6 @@ _TEXT_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32"} | dict.from
 _RIEGELI_START = bytes.fromhex("83af70d10d884a3f")
 _ZSTD_START = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _JSON_OBJECT_START = re.compile(r'\s*\{\s*["}]')
-_PLAIN_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?\r?")
 _SAMPLE_BYTES = 16 << 10
 _READERS = 32
 
@@ -279,15 +278,5 @@ def _other_format(path: str, start: bytes) -> Format:
     objects = sum(1 for line in lines if _JSON_OBJECT_START.match(line))
     if objects and objects * 2 >= len(lines):
         return Format.JSONL
-    whole_lines = lines[:-1] if len(start) >= _SAMPLE_BYTES else lines
-    return Format.CSV if hinted is Format.CSV or _is_table(whole_lines) else Format.TEXT
-
-
-def _is_table(lines: list[str]) -> bool:
-    """Under another name, a table has three rows and columns at least, and one of numbers."""
-    for delimiter in "\t;,|" if len(lines) >= 3 else "":
-        rows = [line.split(delimiter) for line in lines]
-        if len(rows[0]) >= 3 and all(len(row) == len(rows[0]) for row in rows):
-            columns = zip(*rows[1:], strict=True)
-            return any(all(map(_PLAIN_NUMBER.fullmatch, column)) for column in columns)
-    return False
+    # Lines of text can look like a table, and would lose their first as its header.
+    return Format.CSV if hinted is Format.CSV else Format.TEXT
