@@ -27,9 +27,17 @@ NodePtr narrowed_node(const Node& node, NeededFields needed) {
 
 }  // namespace
 
-NodePtr with_narrow_sources(const NodePtr& plan) {
-  const NodePtr narrow = narrowed_node(*plan, std::nullopt);
+NodePtr with_narrow_sources(const NodePtr& plan, NeededFields needed) {
+  const NodePtr narrow = narrowed_node(*plan, std::move(needed));
   return narrow ? narrow : plan;
+}
+
+NeededFields needed_by(const std::vector<ElementStagePtr>& chain, NeededFields needed) {
+  for (auto stage = chain.rbegin(); stage != chain.rend(); ++stage) {
+    // What a narrower stage would need says nothing about the one that runs.
+    if ((*stage)->narrowed(needed)) needed.reset();
+  }
+  return needed;
 }
 
 }  // namespace headrace

@@ -17,7 +17,10 @@ class NarrowsFields {
 // A second base for an index stage that hands on its parents' elements unseen, and keeps none.
 class PassesElements {};
 
-// The same plan, but for the sources that its last stage has let become narrower.
-NodePtr with_narrow_sources(const NodePtr& plan);
+// The same plan, but for the sources that its last stage, or `needed`, has let become narrower.
+NodePtr with_narrow_sources(const NodePtr& plan, NeededFields needed = std::nullopt);
+
+// What the stages, just as they are, need of their input to give the `needed` fields.
+NeededFields needed_by(const std::vector<ElementStagePtr>& chain, NeededFields needed);
 
 }  // namespace headrace
