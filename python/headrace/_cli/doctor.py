@@ -82,6 +82,8 @@ def _run(arguments: argparse.Namespace) -> int:
         file = os.path.realpath(arguments.target.rpartition(":")[0] or arguments.target)
         frames = traceback.extract_tb(error.__traceback__)
         is_users = hasattr(error, "__notes__") or any(frame.filename == file for frame in frames)
+        if targets.is_pipeline_file(arguments.target) and not arguments.allow:
+            is_users = False  # Its notes give the line, and it runs no code.
         if is_users or not isinstance(error, OSError | ValueError | ImportError):
             traceback.print_exception(error)
         print(printable(f"headrace doctor: {message_of(error)}"), file=sys.stderr)
