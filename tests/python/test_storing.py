@@ -10,7 +10,8 @@ import time
 import numpy as np
 import pytest
 
-from headrace import MapDataset, ops
+import headrace
+from headrace import MapDataset, experimental, ops
 from headrace._doctor import machine
 from headrace._doctor.cuts import cuts_of
 from headrace._doctor.storing import compare_cuts
@@ -93,4 +94,58 @@ def test_what_cannot_be_stored_is_not_advised(function, note):
 def test_a_pipeline_without_a_cut_says_so():
     report = compare_cuts(MapDataset.range(0).map(abs), 0.1)
     assert report["cuts"] == []
-    assert "finite MapDataset" in report["note"]
+    assert "finite source" in report["note"]
+
+
+def test_cuts_go_past_a_concatenation_unless_it_varies(tmp_path):
+    first, second = MapDataset.range(9).map(abs), MapDataset.range(5)
+    ds = MapDataset.concatenate([first, second]).shuffle(1).map(str)
+    cuts = cuts_of(ds)
+    assert [cut.after for cut in cuts] == ["range", "map(abs)", "range", "concatenate", "map(str)"]
+    snapshot = cuts[-1].stored(cuts[-1].records).snapshot(tmp_path)
+    assert list(cuts[-1].reading(snapshot)) == list(ds)
+    varying = MapDataset.concatenate([first.random_map(add_noise, seed=1), second]).map(str)
+    assert "map(str)" not in [cut.after for cut in cuts_of(varying)]
+
+
+def test_a_stream_gets_advice_that_can_be_pasted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parts = [MapDataset.range(start, start + 300).to_iter_dataset() for start in (0, 300)]
+    stream = experimental.InterleaveIterDataset(parts, cycle_length=2).map(slow)
+    report = compare_cuts(experimental.RepeatIterDataset(stream).batch(4), 0.8)
+    (cut,) = (c for c in report["cuts"] if (c["after"], c["compression"]) == ("map(slow)", None))
+    assert cut["bytes"] == pytest.approx(600 * 4000, rel=0.2)
+    assert "not read to its end" not in report["note"]
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    pasted = {"ds": stream}
+    exec(cut["code"], pasted)
+    assert isinstance(pasted["ds"], headrace.IterDataset)
+    assert_same(list(pasted["ds"]), list(stream))
+
+
+class Endless(headrace.IterDataset):
+    def __init__(self, make):
+        super().__init__()
+        self.make = make
+
+    def __iter__(self):
+        return iter(self.make, None)
+
+
+def test_streams_that_are_too_long_or_random_are_told_of():
+    assert "not read to its end" in compare_cuts(Endless(lambda: 1), 0.1)["note"]
+    assert "differs each time" in compare_cuts(Endless(random.random), 0.1)["note"]
+    augmented = MapDataset.range(9).random_map(add_noise, seed=1)
+    assert cuts_of(experimental.InterleaveIterDataset([augmented], cycle_length=1).map(str)) == []
+
+
+def test_a_dataset_that_uses_the_epoch_is_not_advised():
+    class Counting(MapDataset):
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            return index
+
+    report = compare_cuts(Counting(), 0.1)
+    assert [cut["after"] for cut in report["cuts"]] == [None]

@@ -8,8 +8,10 @@ from typing import Any
 from headrace import _iter_datasets as iters
 from headrace import _map_datasets as maps
 from headrace import _partition, _rare_maps, _streams
-from headrace._built_in import Stepping
+from headrace._built_in import Stepping, runs_user_code
 from headrace._dataset import MapDataset
+from headrace._doctor import graph
+from headrace._fitting import never_ends
 from headrace._steps import Step, name_of
 
 # A map or a filter gives the same elements before these as after them.
@@ -24,7 +26,18 @@ _MOVABLE = {
     maps.RepeatMapDataset: "repeat",
     _rare_maps.WindowShuffleMapDataset: "the window shuffle",
     iters.PrefetchIterDataset: "to_iter_dataset",
+    _streams.RepeatIterDataset: "repeat",
+    _streams.WindowShuffleIterDataset: "the window shuffle",
+    _streams.ThreadPrefetchIterDataset: "the prefetch",
 }
+# These are the same in every epoch if their inputs are, and can then be taken for a source.
+_GATHERING = {
+    maps.ConcatenateMapDataset: "concatenate",
+    _rare_maps.ZipMapDataset: "zip",
+    _rare_maps.FlatMapMapDataset: "flat_map",
+    _streams.InterleaveIterDataset: "interleave",
+}
+_FIXED_STEPS = ("map", "filter")
 _SKIPPING = (_rare_maps.SkipErrorsMapDataset, _streams.SkipErrorsIterDataset)
 
 
@@ -38,8 +51,26 @@ def _step_of(node: Any) -> Step | None:
 
 def _is_cache(node: Any) -> bool:
     """Trials leave these out, lest they fill the user's cache with a sample's elements."""
-    kind = type(node)
-    return kind.__module__.startswith("headrace.") and "Cache" in kind.__name__
+    return getattr(type(node), "_is_cache", None) is True
+
+
+def _changes_nothing(node: Any) -> bool:
+    is_stepless = isinstance(node, Stepping) and node._step is None
+    return is_stepless or isinstance(node, _SKIPPING) or _is_cache(node)
+
+
+def _is_fixed(node: Any) -> bool:
+    """Whether it would be the same in every epoch, if its inputs were."""
+    if (step := _step_of(node)) is not None:
+        return step.method in _FIXED_STEPS
+    keeps_order = isinstance(node, (*_SELECTING, *_GATHERING, iters.PrefetchIterDataset))
+    return keeps_order or _changes_nothing(node) or not node.parents
+
+
+def _is_source(node: Any) -> bool:
+    if node.parents and not _name_in(_GATHERING, node):
+        return False
+    return not never_ends(node) and all(map(_is_fixed, graph.nodes_of(graph.opened(node))))
 
 
 def _with_parent(node: Any, old: Any, new: Any) -> Any:
@@ -63,6 +94,10 @@ class Cut:
         return self.route[self.base]
 
     @property
+    def is_of_stream(self) -> bool:
+        return not isinstance(self.records, MapDataset)
+
+    @property
     def last(self) -> int:
         return max((self.base, *self.taken))
 
@@ -70,7 +105,8 @@ class Cut:
     def after(self) -> str:
         """The last stage that is stored, named as in `explain()`."""
         if not self.taken:
-            return type(getattr(self.route[0], "_source", self.route[0])).__name__
+            source = getattr(self.route[0], "_source", self.route[0])
+            return _name_in(_GATHERING, self.route[0]) or type(source).__name__
         step = self.route[self.last]._step
         return name_of(step.transform) if step.operator is not None else str(step.name)
 
@@ -88,7 +124,8 @@ class Cut:
 
     @property
     def runs_python(self) -> bool:
-        return any(self.route[place]._runs_user_code() for place in self.taken)
+        steps = (self.route[place] for place in self.taken)
+        return runs_user_code(self.records) or any(step._runs_user_code() for step in steps)
 
     def stored(self, records: MapDataset[Any]) -> MapDataset[Any]:
         """What the snapshot would hold of some of the records."""
@@ -98,7 +135,7 @@ class Cut:
 
     def reading(self, snapshot: MapDataset[Any]) -> Any:
         """The whole pipeline, after the advice is taken."""
-        ds = snapshot
+        ds = snapshot.to_iter_dataset() if self.is_of_stream else snapshot
         for place in range(self.base + 1, len(self.route)):
             if place not in self.taken and not _is_cache(self.route[place]):
                 ds = _with_parent(self.route[place], self.route[place - 1], ds)
@@ -106,14 +143,14 @@ class Cut:
 
 
 def _routes(ds: Any) -> Iterator[list[Any]]:
-    """From each source with random access to `ds`."""
+    """From each finite source to `ds`."""
     seen = set()
     pending = [[ds]]
     while pending:
         route = pending.pop()
         if id(node := route[0]) not in seen:
             seen.add(id(node))
-            if isinstance(node, MapDataset) and not node.parents:
+            if _is_source(node):
                 yield route
             pending += [[parent, *route] for parent in reversed(node.parents)]
 
@@ -126,7 +163,7 @@ def _cuts_along(route: list[Any]) -> Iterator[Cut]:
         if not node._is_built_in() or getattr(node, "_allow_nones", False):
             break
         if step is not None:
-            if step.method not in ("map", "filter"):
+            if step.method not in _FIXED_STEPS:
                 break
             taken += (place,)
             cuts.append((base, taken))
@@ -135,12 +172,13 @@ def _cuts_along(route: list[Any]) -> Iterator[Cut]:
             cuts = [(base, taken)]
         elif _name_in(_MOVABLE, node):
             has_moved = True
-        elif not (isinstance(node, (Stepping, *_SKIPPING)) or _is_cache(node)):
+        elif not _changes_nothing(node):
             break
-    if len(route[base]) > 0 and not maps.is_endless(len(route[base])):
+    if not isinstance(route[base], MapDataset) or len(route[base]) > 0:
         yield from (Cut(route, *each) for each in cuts)
 
 
 def cuts_of(ds: Any) -> list[Cut]:
     """Those above which nothing depends on the epoch, the position or a generator."""
-    return [cut for route in _routes(ds) for cut in _cuts_along(route)]
+    routes = sorted(_routes(ds), key=len, reverse=True)
+    return [cut for route in routes for cut in _cuts_along(route)]
