@@ -16,12 +16,12 @@ namespace {
 // Hands stored elements to a writer, if it has one, and notes what a manifest says of them.
 class ShardFiller {
  public:
-  ShardFiller(std::shared_ptr<RecordWriter> writer, uint64_t digest_so_far)
-      : digest(digest_so_far), writer_(std::move(writer)) {}
+  ShardFiller(std::shared_ptr<RecordWriter> writer, uint64_t first_index)
+      : writer_(std::move(writer)), first_index_(first_index) {}
 
   void add(std::string_view element) {
     if (writer_) writer_->write(element);
-    digest = content_hash(element, digest);
+    digest += content_hash(element, first_index_ + records);
     holes += element == stored::kHole ? 1 : 0;
     has_objects = has_objects || stored::holds_objects(element);
     bytes += element.size();
@@ -68,7 +68,7 @@ class ShardFiller {
   uint64_t records = 0;
   uint64_t holes = 0;
   uint64_t bytes = 0;
-  uint64_t digest;
+  uint64_t digest = 0;
   bool has_objects = false;
 
  private:
@@ -84,6 +84,7 @@ class ShardFiller {
   }
 
   std::shared_ptr<RecordWriter> writer_;
+  uint64_t first_index_;
 };
 
 void bind_shard_filler(nb::module_& module) {
@@ -92,10 +93,10 @@ void bind_shard_filler(nb::module_& module) {
   nb::class_<ShardFiller>(module, "ShardFiller")
       .def(
           "__init__",
-          [](ShardFiller* self, const Output* writer, uint64_t digest) {
-            new (self) ShardFiller(writer != nullptr ? writer->pointer : nullptr, digest);
+          [](ShardFiller* self, const Output* writer, uint64_t first_index) {
+            new (self) ShardFiller(writer != nullptr ? writer->pointer : nullptr, first_index);
           },
-          "writer"_a.none(), "digest"_a)
+          "writer"_a.none(), "first_index"_a)
       .def("add", [](ShardFiller& self, const nb::bytes& element) { self.add(text_of(element)); })
       .def("take_some", &ShardFiller::take_some)
       .def("let_go", &ShardFiller::let_go)

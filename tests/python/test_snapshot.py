@@ -1,9 +1,11 @@
 """`ds.snapshot` and `load_snapshot`, as their users see them."""
 
+import itertools
 import json
 import os
 import pathlib
 import pickle
+import random
 import shutil
 
 import numpy as np
@@ -123,6 +125,24 @@ def test_later_stages_get_the_same_seeds(tmp_path):
     assert rest(first.with_resources(threads=1)) == rest(first)
 
 
+def test_seeds_derive_as_in_grain_wherever_snapshots_stand(tmp_path):
+    import grain
+
+    def build(lib, choose, depth, mark):
+        if depth == 0 or choose.random() < 0.2:
+            return lib.MapDataset.range(2).seed(choose.randrange(99))
+        parts = [build(lib, choose, depth - 1, mark) for _ in range(choose.randint(1, 3))]
+        ds = lib.MapDataset.concatenate(parts) if len(parts) > 1 else parts[0].map(abs)
+        return mark(ds) if choose.random() < 0.15 else ds
+
+    folders = (tmp_path / str(number) for number in itertools.count())
+    marks = [lambda ds: ds, lambda ds: ds.skip_errors(), lambda ds: ds.snapshot(next(folders))]
+    for seed in range(10):
+        expected = list(build(grain, random.Random(seed), 3, marks[0]).random_map(draw))
+        for mark in marks:
+            assert list(build(headrace, random.Random(seed), 3, mark).random_map(draw)) == expected
+
+
 def test_caps_and_specs_carry_over(tmp_path):
     snapshot = MapDataset.range(5).with_resources(threads=1).snapshot(tmp_path)
     assert headrace._native.limits_of(iter(snapshot)._lowering.resources)[0] == 1
@@ -196,9 +216,10 @@ def test_a_generator_needs_no_state(tmp_path):
     assert list(Squares().snapshot(tmp_path)) == list(Squares())
 
 
-def test_a_lambda_may_move(tmp_path):
+def test_a_lambda_may_move(tmp_path, caplog):
     paths = MapDataset.range(5).map(lambda number: -number).snapshot(tmp_path).paths
     assert MapDataset.range(5).map(lambda number: -number).snapshot(tmp_path).paths == paths
+    assert caplog.text == ""
 
 
 def test_it_never_replaces_its_own_source(tmp_path):
@@ -257,3 +278,6 @@ def test_version_1_is_read(tmp_path):
         (-1, [b"x", None, 2.5], {3: np.uint8(4)}, 2**70),
     ]
     assert_same([snapshot[i] for i in range(len(snapshot))], expected)
+    assert MapDataset.source(expected).snapshot(tmp_path / "new").fingerprint() == (
+        snapshot.fingerprint()
+    )

@@ -147,7 +147,7 @@ def test_what_a_link_points_to_is_not_overwritten(tmp_path):
 
 
 @both_kinds
-def test_writing_goes_on_after_a_failure(tmp_path, pipeline):
+def test_writing_goes_on_after_a_failure(tmp_path, pipeline, caplog):
     with pytest.raises(OSError, match="planted"):
         pipeline(Counted(fails_at=25)).snapshot(tmp_path)
     with pytest.raises(headrace.DataError, match="not finished"):
@@ -155,6 +155,7 @@ def test_writing_goes_on_after_a_failure(tmp_path, pipeline):
     function = Counted()
     assert list(pipeline(function).snapshot(tmp_path)) == ELEMENTS
     assert sorted(function.calls) == list(range(20, 35))
+    assert "goes on, although the code of Counted" in caplog.text
 
 
 class Forgetful(headrace.IterDataset):
@@ -186,6 +187,13 @@ def test_a_repair_never_mixes_old_elements_with_new(tmp_path):
     MapDataset.range(35).map(lambda number: "old").snapshot(tmp_path)
     shards_in(tmp_path)[1].unlink()
     assert set(MapDataset.range(35).map(lambda number: "new").snapshot(tmp_path)) == {"new"}
+
+
+@both_kinds
+def test_going_on_never_mixes_in_what_changed_code_makes(tmp_path, pipeline):
+    with pytest.raises(ZeroDivisionError):
+        pipeline(lambda number: "old" if number < 25 else 1 / 0).snapshot(tmp_path)
+    assert set(pipeline(lambda number: "new").snapshot(tmp_path)) == {"new"}
 
 
 _WRITER = """

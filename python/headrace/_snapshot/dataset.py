@@ -73,7 +73,7 @@ def dataset_of(folder: Folder, contents: manifest.Manifest) -> SnapshotMapDatase
     files = [WholeFile(folder.file(shard.name), shard.records) for shard in shards]
     has_objects = any(shard.has_objects for shard in shards)
     ds: SnapshotMapDataset[Any] = SnapshotMapDataset(
-        Snapshot(files, shards[-1].digest), has_objects, contents.holes > 0
+        Snapshot(files, contents.digest), has_objects, contents.holes > 0
     )
     ds._seeds_upstream = contents.seeds
     return ds

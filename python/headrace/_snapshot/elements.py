@@ -50,10 +50,10 @@ def stored(ds: Any) -> Any:
 
 
 @contextlib.contextmanager
-def filling(path: str, encoding: Encoding, digest: int) -> Iterator[_native.ShardFiller]:
+def filling(path: str, encoding: Encoding, first_index: int) -> Iterator[_native.ShardFiller]:
     """The file appears if the block ends well."""
     writer = encoding.writer(path)
-    filler = _native.ShardFiller(writer, digest)
+    filler = _native.ShardFiller(writer, first_index)
     try:
         yield filler
         writer.close()

@@ -26,7 +26,7 @@ class Shard:
     records: int
     holes: int
     has_objects: bool
-    digest: int  # Of its records and all before, so the last is the same wherever they were cut.
+    digest: int  # The sum of its records' hashes, each seeded by its index in the snapshot.
     size: int
     stamp: str  # The file's, when its content was last known to be right.
     state: str | None  # Of a stream before the first record, as JSON.
@@ -45,6 +45,8 @@ class Manifest:
     stages: list[str]
     is_stream: bool
     seeds: list[tuple[int, int]]
+    code_scheme: str
+    code: list[tuple[str, str]]
     files: str
     contents: str
     shards: list[Shard]
@@ -53,6 +55,11 @@ class Manifest:
     @property
     def records(self) -> int:
         return sum(shard.records for shard in self.shards)
+
+    @property
+    def digest(self) -> int:
+        """The same wherever the shards were cut."""
+        return sum(shard.digest for shard in self.shards) % 2**64
 
     @property
     def holes(self) -> int:

@@ -36,7 +36,15 @@ def snapshot(
     if never_ends(ds):
         raise ValueError("The dataset never ends. Take the snapshot before `repeat`.")
     recipe = Recipe(ds)
-    result = dataset_of(folder, _Visit(recipe, folder, encoding).finished())
+    found = _Visit(recipe, folder, encoding).finished()
+    if changed := recipe.changed_code(found):
+        log.warning(
+            "The snapshot in %s may be out of date: the code of %s, or a value that it uses, has "
+            "changed since it was written. Delete the folder to have it written anew.",
+            folder.name,
+            changed,
+        )
+    result = dataset_of(folder, found)
     result._seeds_upstream = recipe.seeds
     result.take_settings_of(list(ancestry(ds)))
     with contextlib.suppress(Exception):  # Most pipelines do not tell it.

@@ -72,8 +72,8 @@ def _goes_by_index(ds: Any) -> bool:
     return isinstance(ds, MapDataset)
 
 
-def _digest_after(shards: list[Shard]) -> int:
-    return shards[-1].digest if shards else 0
+def _records_in(shards: list[Shard]) -> int:
+    return sum(shard.records for shard in shards)
 
 
 class Writer:
@@ -95,7 +95,7 @@ class Writer:
                     "it was, or makes other elements there.",
                     self._folder.name,
                 )
-        return self._write_after([], None)
+        return self._write_after([], None, "")
 
     def _go_on_with(self, found: Manifest) -> Manifest:
         shards: list[Shard] = []
@@ -103,14 +103,14 @@ class Writer:
             shards.append(shard if self._folder.is_untouched(shard) else self._mend(shard, shards))
         if found.sequel is not None:
             log.info("The snapshot in %s goes on from %d records", self._folder.name, found.records)
-            return self._write_after(shards, found.sequel)
+            return self._write_after(shards, found.sequel, self._recipe.changed_code(found))
         return self._publish(dataclasses.replace(found, shards=shards), sweeps=True)
 
     @contextlib.contextmanager
     def _elements_after(self, shards: list[Shard], state: str | None) -> Iterator[Any]:
         with contextlib.closing(iter(elements.stored(self._recipe.ds))) as iterator:
             if shards and not self._recipe.is_stream:
-                iterator.set_state({"next_index": sum(shard.records for shard in shards)})
+                iterator.set_state({"next_index": _records_in(shards)})
             elif shards:
                 if state is None:
                     raise _MismatchError
@@ -120,11 +120,11 @@ class Writer:
                     raise _MismatchError from error
             yield iterator
 
-    def _is_sound(self, shard: Shard, digest_before: int) -> bool:
+    def _is_sound(self, shard: Shard, first_index: int) -> bool:
         if self._folder.size_of(shard.name) != shard.size:
             return False
         file = WholeFile(self._folder.file(shard.name), shard.records)
-        filler = _native.ShardFiller(None, digest_before)
+        filler = _native.ShardFiller(None, first_index)
         try:
             with contextlib.closing(iter(MapDataset.source(Snapshot([file], 0)))) as records:
                 _take(filler, records, shard.records)
@@ -133,8 +133,8 @@ class Writer:
         return bool(filler.digest == shard.digest)
 
     def _mend(self, shard: Shard, earlier: list[Shard]) -> Shard:
-        digest, stamp = _digest_after(earlier), self._folder.stamp_of(shard.name)
-        if stamp is not None and self._is_sound(shard, digest):
+        first_index, stamp = _records_in(earlier), self._folder.stamp_of(shard.name)
+        if stamp is not None and self._is_sound(shard, first_index):
             return dataclasses.replace(shard, stamp=stamp)
         log.warning(
             "%s of the snapshot in %s is %s, and is written again.",
@@ -145,7 +145,7 @@ class Writer:
         path = self._folder.for_writing(shard.name)
         with (
             self._elements_after(earlier, shard.state) as iterator,
-            elements.filling(path, self._encoding, digest) as filler,
+            elements.filling(path, self._encoding, first_index) as filler,
         ):
             _take(filler, iterator, shard.records)
             if filler.digest != shard.digest:
@@ -165,7 +165,7 @@ class Writer:
             state,
         )
 
-    def _write_after(self, shards: list[Shard], sequel: Sequel | None) -> Manifest:
+    def _write_after(self, shards: list[Shard], sequel: Sequel | None, changed: str) -> Manifest:
         recipe, shards = self._recipe, list(shards)
         # Taken before any reading, so that a source that changes meanwhile is found stale later.
         manifest_of = functools.partial(dataclasses.replace, recipe.empty_manifest(), shards=shards)
@@ -173,8 +173,8 @@ class Writer:
         state = sequel.state if sequel else None
         with self._elements_after(shards, state) as iterator:
             first = _next_of(iterator)
-            if sequel is not None and not self._is_in_place(first, sequel):
-                raise _MismatchError
+            if sequel is not None:
+                self._check_place(first, sequel, changed)
             sweeps = True
             while True:
                 shard, goes_on = self._write_shard(iterator, first, state, shards)
@@ -192,11 +192,18 @@ class Writer:
             )
         return self._publish(manifest_of(), sweeps=True)
 
-    def _is_in_place(self, first: bytes | None, sequel: Sequel) -> bool:
-        """An index is beyond doubt, but another state may leave something out."""
-        if first is None:
-            return False
-        return _digest_of(first) == sequel.first or _goes_by_index(self._recipe.ds)
+    def _check_place(self, first: bytes | None, sequel: Sequel, changed: str) -> None:
+        """Another element is no fault where the same code is given an index: it is just impure."""
+        may_differ = _goes_by_index(self._recipe.ds) and not changed
+        if first is None or not (may_differ or _digest_of(first) == sequel.first):
+            raise _MismatchError
+        if changed:
+            log.warning(
+                "The snapshot in %s goes on, although the code of %s, or a value that it uses, has "
+                "changed since it was begun. If that alters earlier elements, delete the folder.",
+                self._folder.name,
+                changed,
+            )
 
     def _write_shard(
         self, iterator: Any, first: bytes | None, state: str | None, earlier: list[Shard]
@@ -204,7 +211,7 @@ class Writer:
         name = self._unlisted = self._folder.new_shard_name(len(earlier))
         deadline = time.monotonic() + _SHARD_SECONDS[min(len(earlier), len(_SHARD_SECONDS) - 1)]
         with elements.filling(
-            self._folder.file(name), self._encoding, _digest_after(earlier)
+            self._folder.file(name), self._encoding, _records_in(earlier)
         ) as filler:
             if goes_on := first is not None:
                 filler.add(first)
