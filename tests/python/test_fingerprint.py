@@ -1,4 +1,8 @@
+import ast
+import collections
+import enum
 import os
+import pathlib
 import pickle
 import shutil
 
@@ -8,7 +12,8 @@ import pyarrow.parquet
 import pytest
 
 import headrace
-from headrace import _fingerprint, experimental, ops, records, sources
+from headrace import _fingerprint, _storage, experimental, ops, records, sources
+from headrace._fingerprint import files
 from headrace._fingerprint.stages import RULES
 
 MapDataset, ShardOptions = headrace.MapDataset, headrace.sharding.ShardOptions
@@ -26,6 +31,17 @@ def packed(kind=experimental.FirstFitPackIterDataset, length=4, **options):
     return kind(in_order(), length_struct={"a": length}, num_packing_bins=2, **options)
 
 
+def first_half(ds):
+    ds.set_slice(slice(0, None, 2), sequential_slice=True)
+    return ds
+
+
+def fitted_operators():
+    """Each kind, fitted to two datasets."""
+    kinds = [getattr(ops, name) for name in ops.__all__ if hasattr(getattr(ops, name), "fit")]
+    return [kind(None).fit(ds) for kind in kinds for ds in (numbers(), numbers()[9:])]
+
+
 def different_pipelines():
     scale, flip = ops.Scale(None, 2), ops.RandomFlip(None)
     return [
@@ -37,6 +53,30 @@ def different_pipelines():
         MapDataset.source(np.arange(4).reshape(2, 2)),
         MapDataset.source([{"a": b"x" * 999}]),
         MapDataset.source([{"a": b"x" * 998 + b"y"}]),
+        *(MapDataset.source([kind([1, 2])]) for kind in (list, tuple, set, frozenset)),
+        *(MapDataset.source([kind(a=1)]) for kind in (dict, collections.OrderedDict)),
+        *(MapDataset.source([kind("a")]) for kind in (str, np.str_, pathlib.PurePosixPath)),
+        *(MapDataset.source([np.datetime64(1, unit)]) for unit in "Ds"),
+        MapDataset.source([10**5000]),
+        MapDataset.source(numbers()),
+        MapDataset.source([numbers()]),
+        *(numbers().map(ops.DecodeRaw(None, np.dtype(each))) for each in ("<u2", ">u2")),
+        *(numbers().map(each) for each in fitted_operators()),
+        *(part for pair in numbers().folds(3, seed=1) for part in pair),
+        numbers().balance([0, 1] * 20, seed=1),
+        numbers().balance([0, 1] * 20, seed=2),
+        numbers().balance([0, 1] * 20, seed=1, size=3),
+        numbers().balance([0, 0, 1, 1] * 10, seed=1),
+        *map(
+            first_half,
+            [
+                numbers().balance([0, 1] * 20, seed=1),
+                numbers().batch_sharded(2, ShardOptions(0, 2)),
+                numbers().mp_prefetch(headrace.MultiprocessingOptions(2)),
+            ],
+        ),
+        *(experimental.ZipIterDataset([in_order()], strict=each) for each in (True, False)),
+        numbers().random_map(flip, seed=[1, 2]),
         numbers().shuffle(),
         numbers(2).shuffle(),
         numbers().shuffle().repeat(2),
@@ -100,7 +140,7 @@ def test_the_first_version_keeps_its_spelling(tmp_path):
     )
     assert ds.fingerprint() == "1-ba970b6a6500e2f036e2e9d912139545"
     everything = [each.fingerprint() for each in different_pipelines()]
-    assert MapDataset.source(everything).fingerprint() == "1-58242a0c8546ecb86a79ea64b636f2ec"
+    assert MapDataset.source(everything).fingerprint() == "1-ceeae1df190dfb0cd3941997e704f8f8"
 
 
 def test_where_the_elements_are_made_does_not_count():
@@ -115,10 +155,29 @@ def test_where_the_elements_are_made_does_not_count():
         assert _fingerprint.describe(same) == _fingerprint.describe(ds)
 
 
-def test_every_public_kind_of_dataset_has_a_rule():
-    kinds = [getattr(experimental, name) for name in experimental.__all__ if "Dataset" in name]
-    datasets = [k for k in kinds if isinstance(k, type) and hasattr(k, "fingerprint")]
-    assert {kind.__name__ for kind in datasets} - set(RULES) == {"HFIterDataset"}
+# Bases, those that exist only while a pipeline or a loader runs, and Hugging Face's Python.
+WITHOUT_A_RULE = {
+    *("BuiltInIterDataset", "BuiltInMapDataset", "_BinPackIterDataset", "_MeasuredMapDataset"),
+    *("_PartMapDataset", "_SteppingIterDataset", "_SteppingMapDataset"),
+    *("CallableIterDataset", "LaneIterDataset", "LeftoversFirstIterDataset", "SampledMapDataset"),
+    *("MarkErrorsMapDataset", "SpreadIterDataset", "_Adopted", "_FirstPositions", "_LaneDataset"),
+    *("_MapAllIterDataset", "_Positions", "_Reordering", "_Rewinding", "_StoredIterDataset"),
+    *("_TapIterDataset", "_WholeIterDataset", "_Wrapped"),
+    "HFIterDataset",
+}
+
+
+def test_every_kind_of_dataset_has_a_rule():
+    """Reads the source, as importing all of it would need every framework."""
+    derived = collections.defaultdict(set)
+    for path in pathlib.Path(headrace.__file__).parent.rglob("*.py"):
+        for node in ast.parse(path.read_bytes()).body:
+            for base in getattr(node, "bases", ()):
+                derived[ast.unparse(base).partition("[")[0].rpartition(".")[2]].add(node.name)
+    kinds = [*derived["MapDataset"], *derived["IterDataset"]]
+    for kind in kinds:
+        kinds += derived[kind].difference(kinds)
+    assert set(kinds) - WITHOUT_A_RULE == set(RULES)
 
 
 class OwnSource:
@@ -133,6 +192,16 @@ class ShuffleMapDataset(OwnSource, MapDataset):
     pass
 
 
+class OwnList(OwnSource, list):
+    pass
+
+
+def holding_itself():
+    element = []
+    element += [element, element]
+    return element
+
+
 @pytest.mark.parametrize(
     ("ds", "named"),
     [
@@ -143,6 +212,13 @@ class ShuffleMapDataset(OwnSource, MapDataset):
         (MapDataset.source(OwnSource()), "OwnSource"),
         (MapDataset.source([object()]), "list"),
         (ShuffleMapDataset(), "ShuffleMapDataset"),
+        (MapDataset.source(OwnList()), "OwnList"),
+        (numbers().slice(OwnList()), "slice"),
+        (MapDataset.source(np.ma.array([1, 2], mask=[0, 1])), "MaskedArray"),
+        (MapDataset.source([enum.Enum("Size", "SMALL").SMALL]), "list"),
+        (MapDataset.source([collections.namedtuple("Pair", "a b")(1, 2)]), "list"),
+        (MapDataset.source([holding_itself()]), "list"),
+        (experimental.InterleaveIterDataset([numbers(), None], cycle_length=2), "interleave"),
     ],
 )
 def test_python_code_has_no_fingerprint(ds, named):
@@ -194,10 +270,64 @@ def test_files_count_by_their_content(tmp_path, write):
     assert copy.fingerprint() != original.fingerprint()
 
 
-def test_a_damaged_memory_of_the_hash_is_taken_again(tmp_path, monkeypatch):
+def test_what_decides_how_a_file_is_read_counts(tmp_path):
+    for name in ("a.csv", "a.tsv"):
+        (tmp_path / name).write_text('a\n"x"\nNA\n')
+    options = [{}, {"quote": None}, {"missing": ["x"]}, {"header": False}, {"dtypes": bytes}]
+    tables = [sources.CsvDataSource(tmp_path / "a.csv", **each) for each in options]
+    tables.append(sources.CsvDataSource(tmp_path / "a.tsv"))
+    assert len({MapDataset.source(each).fingerprint() for each in tables}) == len(tables)
+
+
+def test_row_groups_are_not_blocks_of_their_largest_size(tmp_path):
+    with pyarrow.parquet.ParquetWriter(tmp_path / "data", pyarrow.schema({"a": "int64"})) as file:
+        for rows in ([0, 1], [2, 3, 4, 5], [6, 7, 8, 9]):
+            file.write_table(pyarrow.table({"a": rows}))
+    ds = MapDataset.source(sources.ParquetDataSource(tmp_path / "data"))
+    own, even = (
+        experimental.BlockShuffleMapDataset(ds, block_size=size, blocks_per_window=1, seed=1)
+        for size in (None, 4)
+    )
+    assert list(own) != list(even)
+    assert own.fingerprint() != even.fingerprint()
+
+
+@pytest.mark.parametrize("store", ["http"], indirect=True)
+def test_objects_of_one_size_and_time_differ(store):
+    for name in "ab":
+        _storage.write_bytes(store / name, name.encode())
+
+    def fingerprint(name):
+        return MapDataset.source(sources.TextLineDataSource(store / name)).fingerprint()
+
+    store.proxy.fault = lambda request: {"ETag": '"size-time"'}
+    assert fingerprint("a") == fingerprint("a") != fingerprint("b")
+
+    store.proxy.fault = lambda request: {"ETag": ""}
+    before = fingerprint("a")
+    assert fingerprint("a") == before
+    _storage.write_bytes(store / "a", b"c")
+    assert fingerprint("a") != before
+
+
+@pytest.mark.parametrize("store", ["memory"], indirect=True)
+def test_a_replaced_remote_image_counts(store):
+    seen = set()
+    for content in (b"one", b"other"):
+        _storage.write_bytes(store / "cat/a.png", content)
+        ds = MapDataset.source(sources.ImageFolderDataSource(store.url))
+        seen |= {ds.fingerprint(), _fingerprint.describe(ds).files}
+    assert len(seen) == 4
+
+
+def test_a_hash_is_kept_only_of_a_settled_file_and_checked(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "cache"))
     ds = MapDataset.source(write_records(tmp_path)[0](tmp_path))
+    monkeypatch.setattr(files, "_COARSEST_TICK_SECONDS", 3600)
     right = ds.fingerprint()
+    assert not list((tmp_path / "cache" / "fingerprints-v1").iterdir())
+    monkeypatch.setattr(files, "_COARSEST_TICK_SECONDS", -3600)
+    assert ds.fingerprint() == right
     (entry,) = (tmp_path / "cache" / "fingerprints-v1").iterdir()
     entry.write_text("0" + entry.read_text())
     assert ds.fingerprint() == right

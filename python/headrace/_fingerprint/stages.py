@@ -1,12 +1,15 @@
 """The name and arguments of each kind of dataset."""
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
+from headrace._block_shuffle import _own_borders
 from headrace._dataset import IterDataset, MapDataset
 from headrace._fingerprint import files
-from headrace._fingerprint.values import Speller, qualified_name
+from headrace._fingerprint.values import Speller, is_ours, qualified_name
 from headrace._steps import name_of
+from headrace.ops import ParseTfds
 
 Arguments = dict[str, Any]
 # None stands for a stage that leaves the stream as it is.
@@ -28,8 +31,16 @@ def _unseen(node: Any) -> None:
 
 def _step(node: Any) -> tuple[str, Arguments]:
     step = node._step
-    seed = {} if step.seed is None else {"seed": int(step.seed)}
-    return step.method, {"with": step.operator or _name(step.transform), **seed}
+    arguments = {"with": step.transform if _is_our_operator(step) else _name(step.transform)}
+    if step.seed is not None:
+        arguments["seed"] = int(step.seed) if isinstance(step.seed, Integral) else step.seed
+    return step.method, arguments
+
+
+def _is_our_operator(step: Any) -> bool:
+    """`ParseTfds` is ours even where it finishes ragged features in Python."""
+    is_parser = isinstance(step.transform, ParseTfds) and is_ours(type(step.transform))
+    return is_parser or step.operator is not None
 
 
 def _flat_map(node: Any) -> tuple[str, Arguments]:
@@ -44,8 +55,23 @@ def _batch(node: Any) -> tuple[str, Arguments]:
 
 def _source(node: Any) -> tuple[str, Arguments]:
     if _inputs_of(node):
-        return "source", {}
+        return "source", {} if _is_dataset(node._source) else {"type": "datasets"}
     return "source", {"type": type(node._source).__name__, **files.options_of(node._source)}
+
+
+def _interleave(node: Any) -> tuple[str, Arguments]:
+    name = "interleave_elements" if _is_dataset(node._datasets) else "interleave"
+    return name, {"cycle_length": node._cycle_length}
+
+
+def _block_shuffle(node: Any) -> tuple[str, Arguments]:
+    blocks = node._block_size or _own_borders(node._parent)
+    return "block_shuffle", {"seed": node._seed, "blocks": blocks, "window": node._window}
+
+
+def _batch_sharded(node: Any) -> tuple[str, Arguments]:
+    shard = {"index": node._shard.shard_index, "count": node._shard.shard_count}
+    return "batch_sharded", {"size": node._size, **shard, "steps": node._members}
 
 
 def _distribute(node: Any) -> tuple[str, Arguments] | None:
@@ -54,8 +80,8 @@ def _distribute(node: Any) -> tuple[str, Arguments] | None:
 
 
 def _lanes(node: Any) -> tuple[str, Arguments] | None:
-    arguments = {"count": node._lanes, "sequential": bool(node._sequential)}
-    return ("lanes", arguments) if node._lanes > 1 else None
+    arguments = {"count": node._lanes, "numbers": node._share, "sequential": bool(node._sequential)}
+    return None if node._lanes == len(node._share) == 1 else ("lanes", arguments)
 
 
 _PACKING = {
@@ -72,15 +98,12 @@ _PACKING = {
 # By class name, which spares importing them all.
 RULES: dict[str, Rule] = {
     "BalanceMapDataset": _stage(
-        "balance", indices="_indices", sizes="_sizes", size="_quota", seed="_seed"
+        "balance", indices="_indices", sizes="_sizes", size="_quota", seed="_seed", kept="_members"
     ),
     "BatchIterDataset": _batch,
     "BatchMapDataset": _batch,
     "BestFitPackIterDataset": _stage("best_fit", **_PACKING),
-    "BlockShuffleMapDataset": lambda node: (
-        "block_shuffle",
-        {"seed": node._seed, "layout": node._layout()},
-    ),
+    "BlockShuffleMapDataset": _block_shuffle,
     "BucketIterDataset": _stage(
         "bucket_by_length",
         field="_keys",
@@ -102,7 +125,7 @@ RULES: dict[str, Rule] = {
     "FirstFitPackIterDataset": _stage("first_fit", **_PACKING),
     "FlatMapIterDataset": _flat_map,
     "FlatMapMapDataset": _flat_map,
-    "InterleaveIterDataset": _stage("interleave", cycle_length="_cycle_length"),
+    "InterleaveIterDataset": _interleave,
     "LanesIterDataset": _stage("global_lanes", numbers="_numbers"),
     "LimitIterDataset": _stage("limit", count="_count"),
     "MixedIterDataset": _stage("mix", names="_names", shares="_phases"),
@@ -117,10 +140,7 @@ RULES: dict[str, Rule] = {
     "SeededIterDataset": _unseen,  # The stages that use a seed have theirs.
     "SeededMapDataset": _unseen,
     "SelectMapDataset": lambda node: ("select", {"with": _name(node._selection)}),
-    "ShardedBatchMapDataset": lambda node: (
-        "batch_sharded",
-        {"size": node._size, "index": node._shard.shard_index, "count": node._shard.shard_count},
-    ),
+    "ShardedBatchMapDataset": _batch_sharded,
     "ShuffleMapDataset": _stage("shuffle", seed="_seed"),
     "SkipErrorsIterDataset": _stage("skip_errors"),
     "SkipErrorsMapDataset": _stage("skip_errors"),
@@ -138,7 +158,7 @@ RULES: dict[str, Rule] = {
     ),
     "WindowShuffleMapDataset": _stage("window_shuffle", size="_window_size", seed="_seed"),
     "WithOptionsIterDataset": _unseen,
-    "ZipIterDataset": _stage("zip"),
+    "ZipIterDataset": _stage("zip", strict="_strict"),
     "ZipMapDataset": _stage("zip"),
     "_Distributed": _distribute,
 }
@@ -150,7 +170,7 @@ def _is_dataset(value: Any) -> bool:
 
 def _rule_of(node: Any) -> Rule | None:
     kind = type(node)
-    return RULES.get(kind.__name__) if kind.__module__.startswith("headrace.") else None
+    return RULES.get(kind.__name__) if is_ours(kind) else None
 
 
 def _inputs_of(node: Any) -> Sequence[Any]:
@@ -158,17 +178,21 @@ def _inputs_of(node: Any) -> Sequence[Any]:
     held = getattr(node, "_source", getattr(node, "_datasets", None)) if _rule_of(node) else None
     if _is_dataset(held):
         return [held]
-    if isinstance(held, list | tuple) and held and all(map(_is_dataset, held)):
+    if type(held) in (list, tuple) and held and all(map(_is_dataset, held)):
         return held
     return list(node._parents)
 
 
-def _runs_python(node: Any, name: str, arguments: Arguments) -> bool:
-    """Whether the user's code has a say in this node's own elements."""
+def _data_of(node: Any) -> Any:
+    """Of a node without inputs."""
+    return getattr(node, "_source", getattr(node, "_datasets", node)) if _rule_of(node) else node
 
-    if name == "source":
-        return not _inputs_of(node) and not files.is_known(node._source)
-    return "with" in arguments and bool(node._runs_user_code())
+
+def _runs_python(node: Any, arguments: Arguments) -> bool:
+    """Whether the user's code has a say in this node's own elements."""
+    if not _inputs_of(node):
+        return not files.is_known(_data_of(node))
+    return isinstance(arguments.get("with"), str)
 
 
 class Listing:
@@ -207,10 +231,10 @@ class Listing:
             return inputs[0]
         name, arguments = stage
         line = ("iter." if isinstance(node, IterDataset) else "") + speller.call(name, arguments)
-        if not (rule and speller.is_exact) or _runs_python(node, name, arguments):
+        if not (rule and speller.is_exact) or _runs_python(node, arguments):
             self.python_stages.append(line)
         if not inputs:
-            self.sources.append(getattr(node, "_source", node) if rule else node)
+            self.sources.append(_data_of(node))
         elif inputs != [len(self.lines)]:
             line += f" of {inputs}"
         self.lines.append(line)
