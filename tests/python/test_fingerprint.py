@@ -162,6 +162,7 @@ WITHOUT_A_RULE = {
     *("CallableIterDataset", "LaneIterDataset", "LeftoversFirstIterDataset", "SampledMapDataset"),
     *("MarkErrorsMapDataset", "SpreadIterDataset", "_Adopted", "_FirstPositions", "_LaneDataset"),
     *("_MapAllIterDataset", "_Positions", "_Reordering", "_Rewinding", "_StoredIterDataset"),
+    "Positions",
     *("_TapIterDataset", "_WholeIterDataset", "_Wrapped"),
     "HFIterDataset",
 }

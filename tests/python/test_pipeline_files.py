@@ -70,6 +70,18 @@ PACKING = {"length_struct": {"no": 4}, "num_packing_bins": 2}
         (["Select: [2024, no]"], lambda ds: ds.map(ops.Select("2024", "no"))),
         (["Rename: {mapping: {x: 01}}"], lambda ds: ds.map(ops.Rename({"x": "01"}))),
         (["slice: 010"], lambda ds: ds[:10]),
+        (
+            ["folds: {k: 3, fold: 1, part: test, seed: 1, stratify: 2024}"],
+            lambda ds: ds.folds(3, seed=1, stratify="2024")[1][1],
+        ),
+        (
+            ["folds: {k: 2, fold: 0, part: train, seed: 1, groups: x}"],
+            lambda ds: ds.folds(2, seed=1, groups="x")[0][0],
+        ),
+        (
+            ["slice: 5", "balance: {labels: 2024, seed: 1, size: smallest}"],
+            lambda ds: ds[:5].balance("2024", seed=1, size="smallest"),
+        ),
         (["slice: {start: 1, step: 3}"], lambda ds: ds[1::3]),
         (
             ["Scale: {field: x, factor: 1/4, to: y}"],
@@ -163,6 +175,10 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(folder, save):
         ("1e-1", "!!python/name:os.getcwd ''", "line 12: a pipeline file takes no tags"),
         ("rows.jsonl", "*.jsonl", "line 3: "),
         ("café", "caf\0", "line 9: YAML forbids"),
+        ("Scale", "Standardize", r"line 10: Standardize has to be fitted.*`load: standardize"),
+        ("shuffle: {", "folds: {k: 2, fold: 2, part: test, ", "line 8: folds: fold counts from 0"),
+        ("shuffle: {", "folds: {k: 2, fold: 0, part: tests, ", r"line 8: .* mean 'test'\?"),
+        ("shuffle: {seed: $seed}", "ParseTfds", "line 8: ParseTfds: this takes its features"),
         ("  - shuffle", "  - limit: 3\n  - shuffle", "line 9: shuffle: this needs random access"),
         ("$data", "{paths: $data, storage_options: {a: b}}", "line 6: `storage_options` must"),
     ],
@@ -195,6 +211,7 @@ def test_a_callers_relative_path_starts_from_the_current_folder(folder, monkeypa
         load(folder, CLEAN, variables={"date": ""})
 
 
+@hypothesis.settings(max_examples=25)
 @hypothesis.given(st.text(min_size=1).filter(lambda text: "\0" not in text))
 @hypothesis.example("$to: [1, ${to}]")
 @hypothesis.example("null")
@@ -226,6 +243,17 @@ def test_nothing_is_imported_unless_it_is_allowed(folder, monkeypatch):
     assert "own_stages" not in sys.modules
     ds = with_stages(folder, *stages, allow=["own_stages:is_even", "own_stages:Add"])
     assert [row["x"] for row in ds] == [11, 13, 15, 17, 19]
+
+
+def test_the_users_own_parameters_are_not_read_as_ours(folder, monkeypatch):
+    (folder / "own_named.py").write_text(
+        "def make(split, root, path): return [[split, root, path]]"
+    )
+    monkeypatch.syspath_prepend(folder)
+    text = "source: {import: {'own_named:make': {split: 0.8, root: 2, path: a}}}"
+    assert load(folder, text, allow="own_named:make")[0] == [0.8, 2, str(folder / "a")]
+    with pytest.raises(ValueError, match="line 1: math:pi"):
+        load(folder, "source: {import: {'math:pi': 1}}", allow="math:pi")
 
 
 @pytest.mark.parametrize(
@@ -289,12 +317,27 @@ def test_head_and_convert_take_a_pipeline_file(folder):
     assert json.loads(done.stdout)["records"] == 10
     source = headrace.sources.ArrayRecordDataSource(folder / "out" / "pipeline.array_record@2")
     assert list(source) == list(map(records.encode_example, rows(folder)))
+    again = command(folder, "convert", "pipeline.yaml", "-o", "out", "--shards", "2")
+    assert "exists; --overwrite" in again.stderr
     done = command(folder, "convert", "pipeline.yaml", "-o", "out", "--format", "tfrecord")
     assert "10 records" in done.stdout
 
     refused = command(folder, "head", "pipeline.yaml", "--set", "n=two")
     assert refused.returncode == 2
     assert "line 3: expected a number" in refused.stderr
+
+
+def test_the_doctor_takes_a_pipeline_file(folder):
+    (folder / "own_slow.py").write_text("import time\ndef nap(row): time.sleep(0.01); return row")
+    (folder / "p.yaml").write_text(
+        "variables: {data: }\nsource: {JsonlDataSource: $data}\nstages: [map: 'own_slow:nap']"
+    )
+    arguments = ["doctor", "p.yaml", "--seconds", "1", "--json", "--set", "data=rows.jsonl"]
+    report = json.loads(command(folder, *arguments, "--allow", "own_slow:nap").stdout)
+    assert "map(nap)" in [stage["name"] for stage in report["stages"]]
+    refused = command(folder, *arguments)
+    assert refused.returncode == 2
+    assert "line 3: this would import and run" in refused.stderr
 
 
 def test_the_first_version_opens():

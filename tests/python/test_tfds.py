@@ -307,3 +307,15 @@ def test_real_folders(shared_data):
         steps = episode["steps"]
         assert len(steps["observation"]["image_0"]) == len(steps["action"]) == len(steps["is_last"])
         assert steps["is_last"].dtype == bool
+
+
+def test_a_pipeline_file_parses_by_the_sources_features(root, tmp_path):
+    for name in ("flat", "ragged"):
+        (tmp_path / "p.yaml").write_text(
+            f"source: {{TfdsDataSource: {{directory: {root / name}, split: train}}}}\n"
+            "stages: [ParseTfds: {decode_images: no}]"
+        )
+        source = TfdsDataSource(root / name, "train")
+        built, decoding = (parsed(source, decode_images=each) for each in (False, True))
+        loaded = grain.load_pipeline(tmp_path / "p.yaml")
+        assert loaded.fingerprint() == built.fingerprint() != decoding.fingerprint()

@@ -90,7 +90,12 @@ def _write(pipeline: Any, encoding: Any, arguments: argparse.Namespace) -> list[
     shards = "" if arguments.shards is None else f"@{arguments.shards}"
     name = f"{stem}.{encoding.format}{encoding.ending}{shards}"
     path = _storage.as_path(os.path.join(arguments.output, name))
-    paths = datasets.write(pipeline, path, encoding.format, arguments.options, arguments.overwrite)
+    try:
+        paths = datasets.write(
+            pipeline, path, encoding.format, arguments.options, arguments.overwrite
+        )
+    except FileExistsError as error:
+        raise FileExistsError(f"{error.filename} exists; --overwrite replaces it") from error
     return [jobs.Outcome(each, _count(each, encoding), was_kept=False) for each in paths]
 
 

@@ -29,6 +29,7 @@ _NAMES = {
     *("field", "to", "masks", "keys", "mapping", "columns", "names", "labels", "segment_ids"),
     *("stratify", "groups", "stop_words", "remove_characters", "missing", "split", "delimiter"),
 }
+_NAMES |= {"extensions", "meta_features", "bos_features", "shuffle_bins_group_by_feature"}
 _PATHS = {"paths", "path", "root", "directory", "tokenizer"}
 
 
@@ -65,6 +66,13 @@ def text(node: Node) -> Any:
     return _each(node, lambda each: each.content)
 
 
+def _names(node: Node) -> Any:
+    """In a list even `null` is a word, as in `missing: [NA, NULL]`."""
+    if isinstance(node.content, list):
+        return [each.content if each.is_null else text(each) for each in node.content]
+    return text(node)
+
+
 def _number(node: Node) -> Any:
     """In quotes too, as a variable from the caller's own command line is."""
     if isinstance(number := _scalar(dataclasses.replace(node, is_plain=True)), str | bool):
@@ -85,11 +93,16 @@ def _path(node: Node) -> str:
     return str(os.path.join(os.path.dirname(node.file), name))
 
 
-def _reader_for(parameter: Parameter) -> Reader:
-    if parameter.name in _NAMES:
-        return text
+def _path_if_text(node: Node) -> Any:
+    return _path(node) if isinstance(word := _scalar(node), str) else word
+
+
+def _reader_for(parameter: Parameter, is_ours: bool) -> Reader:
+    """In the user's own code, `split` or `root` may well be a number."""
+    if parameter.name in _NAMES and is_ours:
+        return _names
     if parameter.name in _PATHS:
-        return lambda node: _each(node, _path)
+        return lambda node: _each(node, _path if is_ours else _path_if_text)
     annotation = getattr(parameter.annotation, "__name__", None) or str(parameter.annotation)
     words = set(re.findall(r"\w+", annotation)) - {"None", "collections", "abc"}
     if words == {"bool"}:
@@ -115,7 +128,9 @@ def bind(
         readers: For the parameters that take more than plain data.
         skip: The leading parameters that the caller fills.
     """
-    listed = list(inspect.signature(function).parameters.values())[skip:]
+    with located(node, name):
+        listed = list(inspect.signature(function).parameters.values())[skip:]
+    is_ours = str(getattr(function, "__module__", "")).startswith("headrace.")
     parameters = {each.name: each for each in listed if each.kind is not Parameter.VAR_KEYWORD}
     if isinstance(node.content, dict) or node.is_null:
         takes_any = len(parameters) < len(listed)
@@ -127,7 +142,7 @@ def bind(
     positional, keywords = [], {}
     for key, each in nodes.items():
         parameter = parameters.get(key, Parameter("other", Parameter.KEYWORD_ONLY))
-        argument = (readers.get(key) or _reader_for(parameter))(each)
+        argument = (readers.get(key) or _reader_for(parameter, is_ours))(each)
         if parameter.kind is Parameter.VAR_POSITIONAL:
             positional = argument if isinstance(argument, list) else [argument]
         else:

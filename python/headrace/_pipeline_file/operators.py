@@ -8,8 +8,10 @@ from typing import Any
 from headrace import ops
 from headrace._pipeline_file import arguments
 from headrace._pipeline_file.nodes import Node, suggestion
+from headrace.ops._fitted import FittedOperator
 
-NAMES = [name for name in ops.__all__ if name != "Feature"]
+# `ParseTfds` needs the source, and so is made with the other stages.
+NAMES = [name for name in ops.__all__ if name not in ("Feature", "ParseTfds")]
 
 
 def name_and_arguments(node: Node, what: str) -> tuple[str, Node]:
@@ -27,16 +29,22 @@ def name_and_arguments(node: Node, what: str) -> tuple[str, Node]:
     return name, given
 
 
-def built_in(name: str, node: Node, **defaults: Any) -> Any:
+def built_in(name: str, node: Node) -> Any:
     if name not in NAMES:
         node.fail(f"there is no operator {name!r}. {suggestion(name, NAMES)}")
     make = getattr(ops, name)
+    if isinstance(make, type) and issubclass(make, FittedOperator):
+        node.fail(
+            f"{name} has to be fitted, which a pipeline file does not do. In Python, run "
+            f'`ops.{name}(...).fit(train).save("{name.lower()}.fitted")`; '
+            f"here, write `load: {name.lower()}.fitted`."
+        )
     readers = {"transforms": _choices if name == "Choose" else _nested}
     if name in ("ParseExample", "ParseSequenceExample"):
         readers = dict.fromkeys(("features", "context", "sequences"), _features)
     positional, keywords = arguments.bind(name, make, node, readers)
     with arguments.located(node, name):
-        return make(*positional, **defaults | keywords)
+        return make(*positional, **keywords)
 
 
 def _nested(node: Node) -> Any:

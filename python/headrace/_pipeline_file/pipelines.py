@@ -9,6 +9,7 @@ from headrace._dataset import IterDataset, MapDataset
 from headrace._pipeline_file import arguments, nodes, operators, stages
 from headrace._pipeline_file.nodes import Node, suggestion
 from headrace._pipeline_file.variables import Variables
+from headrace._snapshot import load_snapshot
 
 VERSION = 1
 
@@ -65,6 +66,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "range": _range,
     "mix": _mix,
     "concatenate": _concatenate,
+    "load_snapshot": load_snapshot,
 }
 
 

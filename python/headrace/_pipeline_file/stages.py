@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace import experimental, transforms
+from headrace import experimental, ops, transforms
 from headrace._dataset import IterDataset, MapDataset
 from headrace._lowering import ancestry
 from headrace._pipeline_file import arguments, operators
 from headrace._pipeline_file.nodes import Node, suggestion
 from headrace.sharding import ShardOptions
+from headrace.sources import TfdsDataSource
 
 Stage = Callable[[Any], Any]
+
+_PARTS_OF_A_FOLD = ("train", "test")
 
 
 def _slice(
@@ -28,6 +31,15 @@ def _split(
     groups: Any = None,
 ) -> Any:
     return _one_of(ds.split(fractions, seed=seed, stratify=stratify, groups=groups), "part", part)
+
+
+def _folds(
+    ds: Any, k: int, fold: int, part: str, seed: int, stratify: Any = None, groups: Any = None
+) -> Any:
+    if part not in _PARTS_OF_A_FOLD:
+        raise ValueError(f"there is no part {part!r}. {suggestion(str(part), _PARTS_OF_A_FOLD)}")
+    pair = _one_of(ds.folds(k, seed=seed, stratify=stratify, groups=groups), "fold", fold)
+    return pair[_PARTS_OF_A_FOLD.index(part)]
 
 
 def _one_of(choices: Sequence[Any], name: str, number: int) -> Any:
@@ -76,6 +88,16 @@ def _to_iter_dataset(ds: Any) -> Any:
     return ds.to_iter_dataset()
 
 
+def _parse_tfds(ds: Any, decode_images: bool = True) -> Any:
+    found = (getattr(node, "_source", None) for node in ancestry(ds))
+    features = [source.features for source in found if isinstance(source, TfdsDataSource)]
+    if not features:
+        raise ValueError("this takes its features from a TfdsDataSource, and there is none above")
+    if any(each != features[0] for each in features):
+        raise ValueError("the sources above differ in their features; parse each before mixing")
+    return ds.map(ops.ParseTfds(features[0], decode_images=decode_images))
+
+
 # Each takes the dataset first.
 _ON_EITHER: dict[str, Callable[..., Any]] = {
     "seed": _seed,
@@ -84,12 +106,14 @@ _ON_EITHER: dict[str, Callable[..., Any]] = {
     "window_shuffle": _window_shuffle,
     "skip_errors": _skip_errors,
     "with_resources": _with_resources,
+    "ParseTfds": _parse_tfds,
 }
 _BY_INDEX: dict[str, Callable[..., Any]] = {
     "shuffle": MapDataset.shuffle,
     "block_shuffle": experimental.BlockShuffleMapDataset,
     "slice": _slice,
     "split": _split,
+    "folds": _folds,
     "balance": MapDataset.balance,
     "batch_sharded": _batch_sharded,
     "to_iter_dataset": _to_iter_dataset,
@@ -112,8 +136,6 @@ def prepare(node: Node, allowed: Sequence[str]) -> Stage:
         stage = _method(name, given)
     elif name in _FOR_IMPORTS:
         stage = _applying(name, operators.imported(given, allowed))
-    elif name == "ParseTfds":
-        return lambda ds: ds.map(operators.built_in(name, given, features=_tfds_features(ds, node)))
     elif name in operators.NAMES:
         stage = _operator(operators.built_in(name, given))
     else:
@@ -156,10 +178,3 @@ def _bos_handling(node: Node) -> experimental.BOSHandling:
     if (name := str(arguments.text(node)).upper()) not in members:
         node.fail(f"there is no bos_handling {name!r}. {suggestion(name, members)}")
     return members[name]
-
-
-def _tfds_features(ds: Any, node: Node) -> Any:
-    for each in ancestry(ds):
-        if features := getattr(getattr(each, "_source", None), "features", None):
-            return features
-    node.fail("ParseTfds takes its features from a TfdsDataSource, and there is none above")
