@@ -15,12 +15,12 @@ from headrace._fitting import never_ends
 from headrace._steps import Step, name_of
 
 # A map or a filter gives the same elements before these as after them.
-_SELECTING = {
+_SELECTING: dict[Any, str] = {
     maps.SliceMapDataset: "slice",
     maps.ReindexMapDataset: "slice",
     _partition.SplitMapDataset: "split",
 }
-_MOVABLE = {
+_MOVABLE: dict[Any, str] = {
     **_SELECTING,
     maps.ShuffleMapDataset: "shuffle",
     maps.RepeatMapDataset: "repeat",
