@@ -159,7 +159,7 @@ def _check_parquet(each: Input, pool: concurrent.futures.Executor) -> _Outcome:
     files = ParquetFiles([Shard(each.path, each.skip, each.take)], None)
 
     def check(index: int) -> list[Report]:
-        if isinstance(cause := files.decode(index), str):
+        if isinstance(cause := files.decode(index, files.columns), str):
             return [_fault(DataError(cause), each.path, files.groups[index].first)]
         return []
 
