@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class PrefetchIterDataset(BuiltInIterDataset[T]):
+    _heeds_fields = True
+
     def __init__(self, parent: MapDataset[T], options: ReadOptions, allow_nones: bool) -> None:
         super().__init__(parent)
         self._read_options = options
@@ -37,6 +39,8 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
             self._parent._chain() if isinstance(self._parent, Stepping) else (self._parent, [])
         )
         plan, last_stages = lowering.plan_until_bulk(lowering.plan(start), [*earlier, *steps])
+        if demand.fields is not None and not last_stages:
+            plan = _native.narrowed(plan, demand.fields)
         stream = _native.map_stream(
             plan,
             len(start),
@@ -52,6 +56,8 @@ class PrefetchIterDataset(BuiltInIterDataset[T]):
 
 
 class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
+    _heeds_fields = True
+
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         start, steps = self._chain()
         # Before `to_iter_dataset`, native operators run on all cores.
@@ -61,9 +67,13 @@ class _SteppingIterDataset(Stepping, BuiltInIterDataset[T]):
             history=demand.history or any(step.operator is not None for step in steps),
         )
         if isinstance(start, PrefetchIterDataset):
+            steps = steps[len(leading) :]
+        demand = demand.but(fields=_lowering.fields_needed(steps, demand.fields))
+        if isinstance(start, PrefetchIterDataset):
             stream = start._lower_stream(lowering, demand, leading)
-            return lowering.stream_steps(stream, steps[len(leading) :], demand.lane)
-        return lowering.stream_steps(lowering.stream(start, demand), steps, demand.lane)
+        else:
+            stream = lowering.stream(start, demand)
+        return lowering.stream_steps(stream, steps, demand.lane)
 
 
 class StepIterDataset(_SteppingIterDataset[T]):
@@ -103,6 +113,10 @@ class BatchIterDataset(BuiltInIterDataset[T]):
 
     def _runs_user_code(self) -> bool:
         return self._batch_fn is not None
+
+    @property
+    def _heeds_fields(self) -> bool:
+        return self._batch_fn is None
 
     def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
         stream = lowering.stream(self._parent, demand.but(unit=self._size))

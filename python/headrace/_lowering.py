@@ -39,6 +39,8 @@ class Demand:
         default_factory=lambda: _context.current().survives_errors
     )
     lane: Lane = dataclasses.field(default_factory=lambda: _context.current().mp_context)
+    # They use only these keys. Only a dataset that `_heeds_fields` hears of it, and may pass it on.
+    fields: set[str] | None = None
 
     def but(self, **changes: Any) -> Demand:
         return dataclasses.replace(self, **changes)
@@ -123,6 +125,8 @@ class Lowering:
         )
 
     def stream(self, dataset: Any, demand: Demand) -> _native.Stream:
+        if demand.fields is not None and not getattr(dataset, "_heeds_fields", False):
+            demand = demand.but(fields=None)
         if dataset._overrides_iter():
             with _context.within(self.context(demand.lane, demand.survives_errors)):
                 return self.adopt(dataset.__iter__(), type(dataset).__name__, demand)
@@ -223,6 +227,16 @@ class Lowering:
 
     def _python_steps(self, run: Sequence[Step]) -> list[_native.Step]:
         return [_native.step(s.kind, s.name, self.hold(s.function), s.seed) for s in run]
+
+
+def fields_needed(steps: Sequence[Step], later: set[str] | None) -> set[str] | None:
+    """The keys that a stream's steps use, if `later` ones are used after them. None is all."""
+    is_native, run = next(_runs(steps), (True, []))
+    if not is_native:
+        return None
+    stages = _operator_stages(run, input_is_native=True)
+    needed: set[str] | None = _native.needed_by(stages, later if len(run) == len(steps) else None)
+    return needed
 
 
 def _runs(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Step]]]:

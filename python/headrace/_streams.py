@@ -33,6 +33,8 @@ def _capped(count: int) -> int:
 class WindowShuffleIterDataset(BuiltInIterDataset[T]):
     """Shuffles each run of `window_size` elements. `reverse=False` gives Grain's other order."""
 
+    _heeds_fields = True
+
     def __init__(
         self, parent: IterDataset[T], *, window_size: int, seed: int, reverse: bool | None = None
     ) -> None:
@@ -49,6 +51,8 @@ class WindowShuffleIterDataset(BuiltInIterDataset[T]):
 class RepeatIterDataset(BuiltInIterDataset[T]):
     """The same stream `num_epochs` times over, or without end."""
 
+    _heeds_fields = True
+
     def __init__(self, parent: IterDataset[T], num_epochs: int | None = None) -> None:
         super().__init__(parent)
         self._epochs = None if num_epochs is None else positive("num_epochs", num_epochs)
@@ -59,6 +63,8 @@ class RepeatIterDataset(BuiltInIterDataset[T]):
 
 class LimitIterDataset(BuiltInIterDataset[T]):
     """The first `count` elements."""
+
+    _heeds_fields = True
 
     def __init__(self, parent: IterDataset[T], count: int) -> None:
         super().__init__(parent)
@@ -104,6 +110,8 @@ class SkipErrorsIterDataset(BuiltInIterDataset[T]):
 class WithOptionsIterDataset(BuiltInIterDataset[T]):
     """Sets options for the whole pipeline. Where two set one field, the later wins."""
 
+    _heeds_fields = True
+
     def __init__(self, parent: IterDataset[T], options: DatasetOptions) -> None:
         super().__init__(parent)
         self.options = self._pipeline_options = options
@@ -120,6 +128,8 @@ def _check_buffer_size(size: int) -> int:
 
 class ThreadPrefetchIterDataset(BuiltInIterDataset[T]):
     """Runs the stages upstream on a thread, up to `prefetch_buffer_size` elements ahead."""
+
+    _heeds_fields = True
 
     def __init__(self, parent: IterDataset[T], *, prefetch_buffer_size: int) -> None:
         super().__init__(parent)

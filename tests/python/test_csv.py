@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import headrace
 from headrace import _storage, ops
+from headrace.experimental import RepeatIterDataset, WindowShuffleIterDataset
 from headrace.sources import CsvDataSource
 from support import assert_same, block_size
 from text_support import read_all, refusal, saver
@@ -150,6 +151,8 @@ def test_inference_alters_no_value(save, cells):
         (["1e5", ".5", "3", "nan", "-Inf"], {}, [1e5, 0.5, 3.0, np.nan, -np.inf]),
         (["TRUE", "false", "null"], {}, [True, False, None]),
         (["1", "9999", "-999", ""], {"missing": ["9999", "-999", ""]}, [1, None, None, None]),
+        (["1", "-999", "", " "], {"missing": ["-999"]}, [1, None, None, None]),
+        (["true", ""], {"missing": []}, [True, None]),
         (["DE", "NA", ""], {"missing": "NA"}, ["DE", None, ""]),
         (["1,5", "1,234"], {"decimal": ","}, [1.5, 1.234]),
         (["007", "3.0", ""], {"dtypes": {"x": int}}, [7, 3, None]),
@@ -248,6 +251,62 @@ def test_only_the_columns_in_use_are_converted(save):
     assert sorted(row["a"] for row in narrow) == [1, 3]
     assert "2 of 3 columns" in str(narrow.explain())
     refusal(ds.map(lambda row: row).map(ops.Select("a")).__getitem__, 0)
+
+
+@pytest.mark.parametrize(
+    ("between", "columns"),
+    [
+        (lambda ds: ds.batch(2), 1),
+        (lambda ds: ds.to_iter_dataset().batch(2), 1),
+        (lambda ds: ds.to_iter_dataset().batch(2).map(ops.Cast("c", "float32")), 2),
+        (lambda ds: ds.to_iter_dataset().batch(2).map(ops.Rename({"c": "d"})).batch(1), 2),
+        (lambda ds: WindowShuffleIterDataset(ds.to_iter_dataset(), window_size=2, seed=0), 1),
+        (lambda ds: ds.to_iter_dataset().filter(lambda row: row["b"] > 2).batch(2), 3),
+        (lambda ds: ds.to_iter_dataset().batch(2).map(lambda rows: {"a": rows["b"]}), 3),
+        (lambda ds: ds.to_iter_dataset().batch(2, batch_fn=lambda rows: {"a": rows[0]["b"]}), 3),
+        (lambda ds: ds.to_iter_dataset().skip_errors(), 3),
+    ],
+)
+def test_batches_and_streams_need_only_the_columns_in_use(save, between, columns):
+    source = CsvDataSource(save("a,b,c\n1,2,3\n4,5,6\n7,8,9\n"))
+    ds, twin = (
+        between(headrace.MapDataset.source(rows)).map(ops.Select("a"))
+        for rows in (source, list(source))
+    )
+    assert_same(list(ds), list(twin))
+    assert f"{columns} of 3 columns" in ds.explain()
+
+
+def test_fitting_a_stream_reads_only_its_fields(save):
+    source = CsvDataSource(save("a,b\n1,x\n3,y\n"), dtypes=int)
+    ds = RepeatIterDataset(headrace.MapDataset.source(source).to_iter_dataset(), 2)
+    assert ops.MinMax("a").fit(ds)({"a": 2})["a"] == 0.5
+
+
+def test_the_rows_that_are_skipped_do_not_depend_on_later_stages(save):
+    source = CsvDataSource(save("a,b\n1,x\ny,2\n3,4\n"), dtypes=int)
+    ds = headrace.MapDataset.source(source).skip_errors(max_fraction=1)
+    assert list(ds.map(ops.Select("a"))) == [{"a": 3}]
+    assert list(ds.map(ops.Select("b"))) == [{"b": 4}]
+
+
+def test_the_fingerprint_covers_how_the_files_are_read(tmp_path):
+    def fingerprint(*paths, **options):
+        return headrace.MapDataset.source(CsvDataSource(paths, **options)).fingerprint()
+
+    first, second, renamed = (tmp_path / name for name in ("b.csv", "c.csv", "a.csv"))
+    first.write_text('x,y\n"1",2\n')
+    second.write_text("y,x\n3,4\n")
+    renamed.write_text("y,x\n3,4\n")
+    assert fingerprint(first) == "1-76f0fc111ff2c384372a7148aaf1d4be"
+    assert fingerprint(second) == fingerprint(renamed)
+    assert fingerprint(first, dtypes={"x": int, "y": float}) == fingerprint(
+        first, dtypes={"y": "float64", "x": np.int64}
+    )
+    # The first file by name orders the columns.
+    assert fingerprint(first, second) != fingerprint(first, renamed)
+    choices = [{}, {"quote": None}, {"header": False}, {"missing": ["2"]}, {"columns": ["y", "x"]}]
+    assert len({fingerprint(first, **options) for options in choices}) == len(choices)
 
 
 def test_bad_rows_can_be_skipped(save):

@@ -3,14 +3,13 @@
 #include "headrace/base/host.h"
 #include "headrace/plan/drops.h"
 
-#include "headrace/plan/narrowing.h"
-
 namespace headrace {
 namespace {
 
 constexpr const char* kSkipErrorsName = "skip_errors";
 
-class SkipErrors final : public IndexStage, public PassesElements {
+// Not PassesElements: which elements it drops must not depend on the fields that later stages use.
+class SkipErrors final : public IndexStage {
  public:
   explicit SkipErrors(double max_fraction)
       : IndexStage(kSkipErrorsName),
