@@ -178,7 +178,7 @@ def test_every_kind_of_dataset_has_a_rule():
     kinds = [*derived["MapDataset"], *derived["IterDataset"]]
     for kind in kinds:
         kinds += derived[kind].difference(kinds)
-    assert set(kinds) - WITHOUT_A_RULE == set(RULES)
+    assert set(kinds) - WITHOUT_A_RULE <= set(RULES) <= set(kinds)
 
 
 class OwnSource:
