@@ -4,6 +4,14 @@
 #include "bindings/objects.h"
 
 namespace headrace::python {
+namespace {
+
+// Only the GIL's holder adds to a step's counters, so it can do without a locked instruction.
+void add_under_gil(std::atomic<uint64_t>& counter, uint64_t amount) {
+  counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
+}
+
+}  // namespace
 
 Step::Step(Kind kind, std::string name, nb::handle function, nb::handle seed)
     : kind_(kind),
@@ -27,21 +35,21 @@ Step::Caller::~Caller() {
 nb::object Step::Caller::operator()(nb::object element, int64_t index) {
   // Measuring every call of a quick function would slow it down.
   constexpr int kSampling = 17;  // No divisor of a usual batch size, whose first call is slower.
+  if (!is_metering()) return apply(std::move(element), index);
   Meter& meter = *step_->meter_;
-  const int weight = meter.slow.load(std::memory_order_relaxed) ? 1 : kSampling;
+  const bool is_slow = meter.slow.load(std::memory_order_relaxed);
   nb::object result;
-  size_t bytes = 0;
-  if (step_->calls_++ % weight == 0 && is_metering()) {
+  if (step_->calls_++ % kSampling == 0 || is_slow) {
+    const int weight = is_slow ? 1 : kSampling;
     {
       const MeterTimer timer(meter, weight);
       result = apply(std::move(element), index);
     }
-    if (result) bytes = estimate_bytes(result) * weight;
+    if (result) add_under_gil(meter.bytes, estimate_bytes(result) * weight);
   } else {
     result = apply(std::move(element), index);
   }
-  const bool is_dropped = !result || result.is_none();
-  meter.count(is_dropped ? 0 : 1, bytes, is_dropped ? 1 : 0);
+  add_under_gil(!result || result.is_none() ? meter.skips : meter.elements, 1);
   return result;
 }
 

@@ -17,6 +17,7 @@ from headrace import (
     _watching,
     experimental,
     ops,
+    sources,
 )
 
 COUNT, COST = 20, 0.004
@@ -141,3 +142,11 @@ def test_close_watching_tells_who_holds_the_gil():
     assert holder._gil_seconds > sleeper._gil_seconds
     assert 0 < after.held - before.held < after.watched - before.watched
     assert stages_of(stream().map(works))["map(works)"]._gil_seconds == 0
+
+
+def test_each_stage_counts_the_bytes_of_the_fields_that_it_changes_and_keeps(tmp_path):
+    (tmp_path / "table.csv").write_text("kept,parsed\n" + "text,ff\n" * 300)
+    table = MapDataset.source(sources.CsvDataSource(tmp_path / "table.csv"))
+    iterator = iter(table.map(ops.HexToInt("parsed")).map(ops.Cast("parsed", "int32")))
+    assert len(list(iterator)) == 300
+    assert [stage.bytes / 300 for stage in iterator.stats().stages[:3]] == [4 + 2, 4 + 8, 4 + 4]

@@ -1,9 +1,12 @@
 #include "headrace/base/cores.h"
 
+#include <fcntl.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 #include <fstream>
 #include <utility>
@@ -47,11 +50,21 @@ std::optional<size_t> cgroup_cores(const std::string& membership, const std::str
   return tightest;
 }
 
+std::optional<Nanoseconds> total_time_without_core() {
+  const int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return std::nullopt;
+  std::array<char, 80> text{};
+  const char* end = text.data() + std::max<ssize_t>(0, read(file, text.data(), text.size()));
+  close(file);
+  const char* gap = std::find<const char*>(text.data(), end, ' ');
+  Nanoseconds waited = 0;
+  if (gap == end || std::from_chars(gap + 1, end, waited).ec != std::errc()) return std::nullopt;
+  return waited;
+}
+
 Nanoseconds time_without_core() {
   thread_local Nanoseconds reported = 0;
-  Nanoseconds running = 0;
-  Nanoseconds waiting = 0;
-  if (!(std::ifstream("/proc/thread-self/schedstat") >> running >> waiting)) return 0;
+  const Nanoseconds waiting = total_time_without_core().value_or(reported);
   return waiting - std::exchange(reported, waiting);
 }
 

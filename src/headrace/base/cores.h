@@ -11,7 +11,10 @@ namespace headrace {
 // The cores that the affinity mask and the cgroup's CPU quota allow this process.
 size_t usable_cores();
 
-// How long this thread has waited for a core since it last asked; zero if the kernel does not say.
+// How long this thread has been ready without running, in all, if the kernel says.
+std::optional<Nanoseconds> total_time_without_core();
+
+// The part of that since this thread last called this; zero if the kernel does not say.
 Nanoseconds time_without_core();
 
 // The tightest CPU quota, in whole cores, of the cgroups that `membership` lists (a file such as

@@ -1,29 +1,13 @@
 #include "headrace/base/thread_times.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <charconv>
+
+#include "headrace/base/cores.h"
 
 namespace headrace {
 namespace {
 
 constexpr Nanoseconds kUnknown = -1;
-
-// The kernel's count of the time that this thread has been ready without running.
-Nanoseconds total_core_wait() {
-  const int file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return kUnknown;
-  std::array<char, 80> text{};
-  const char* end = text.data() + std::max<ssize_t>(0, read(file, text.data(), text.size()));
-  close(file);
-  const char* gap = std::find<const char*>(text.data(), end, ' ');
-  Nanoseconds waited = kUnknown;
-  if (gap != end) std::from_chars(gap + 1, end, waited);
-  return waited;
-}
 
 struct ThreadLedger {
   // Asks the kernel how much of the time since the last reading was CPU time.
@@ -36,7 +20,7 @@ struct ThreadLedger {
     if (metering.load(std::memory_order_relaxed) != Metering::kClose) {
       core_wait_seen = kUnknown;
     } else if (passed - worked > 4 * kMoment || core_wait_seen == kUnknown) {
-      const Nanoseconds waited = total_core_wait();
+      const Nanoseconds waited = total_time_without_core().value_or(kUnknown);
       if (core_wait_seen != kUnknown)
         totals.core_wait += std::clamp<Nanoseconds>(waited - core_wait_seen, 0, passed - worked);
       core_wait_seen = waited;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "headrace/base/host.h"
 #include "headrace/data/gather.h"
@@ -29,6 +30,29 @@ Block isolate_failures(const Stage& stage, size_t count, SlotMaker make) {
   return builder.finish();
 }
 
+// As payload_bytes(). Strings are weighed one by one, and most fields pass through a stage
+// untouched, so the fields of this thread's last dict are not weighed again.
+size_t weigh_output(const ColumnPtr& values) {
+  const auto* dict = values->as<DictColumn>();
+  if (dict == nullptr || dict->rows == 1) return payload_bytes(*values);
+  struct Weighed {
+    std::weak_ptr<const Column> dict;
+    std::vector<size_t> sizes;
+  };
+  thread_local Weighed last_weighed;
+  Weighed& last = last_weighed;
+  const ColumnPtr before = std::exchange(last.dict, {}).lock();
+  last.sizes.resize(dict->fields.size());
+  std::span<const DictColumn::Field> known;
+  if (before) known = before->as<DictColumn>()->fields;
+  for (size_t i = 0; i < dict->fields.size(); ++i) {
+    const ColumnPtr& field = dict->fields[i].values;
+    if (i >= known.size() || known[i].values != field) last.sizes[i] = payload_bytes(*field);
+  }
+  last.dict = values;
+  return std::reduce(last.sizes.begin(), last.sizes.end());
+}
+
 Block run_metered(const Stage& stage, size_t count, Workspace& workspace, SlotMaker make) {
   Meter& meter = stage.meter();
   // Giving up the lock for a moment's work could cost far more than the work, in getting it back.
@@ -41,7 +65,7 @@ Block run_metered(const Stage& stage, size_t count, Workspace& workspace, SlotMa
   }
   if (!is_metering()) return block;
   meter.add_help(workspace.helper_cpu_time() - helped_before);
-  meter.count(block.rows(), block.values ? payload_bytes(*block.values) : 0,
+  meter.count(block.rows(), block.values ? weigh_output(block.values) : 0,
               block.gaps.size() - std::ranges::count_if(block.gaps, is_failure));
   return block;
 }
