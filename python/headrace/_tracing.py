@@ -20,7 +20,9 @@ def trace(path: str | os.PathLike[str]) -> Iterator[None]:
 
     Worker processes that start within the block add to the same file. It stops growing at 256 MiB.
     """
-    location = os.path.abspath(path)
+    location = os.path.abspath(os.fsdecode(path))
+    if "\0" in location:
+        raise ValueError(f"The path {location!r} holds a null character.")
     _record(location, joins=False)
     try:
         os.environ[_SHARED] = location

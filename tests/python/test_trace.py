@@ -150,3 +150,10 @@ def test_a_child_of_a_traced_program_may_keep_a_trace_of_its_own(tmp_path):
 def test_a_useless_variable_does_not_stop_the_program(tmp_path):
     result = run_script("import headrace", HEADRACE_TRACE=str(tmp_path / "missing" / "trace.json"))
     assert "HEADRACE_TRACE" in result.stderr
+
+
+def test_a_path_with_a_null_character_empties_no_other_file(tmp_path):
+    (tmp_path / "kept").write_text("text")
+    with pytest.raises(ValueError, match="null"), headrace.trace(f"{tmp_path}/kept\0.json"):
+        pass
+    assert (tmp_path / "kept").read_text() == "text"
