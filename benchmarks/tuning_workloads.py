@@ -24,9 +24,9 @@ import service_servers
 from workload import Findings, Start, Study
 
 LEAST_SHARE_OF_BEST = 0.9
-FINALISTS = 2
+FINALISTS = 3
 BATCH = 32
-QUICK_BATCHES, WAITING_BATCHES = 4000, 100
+QUICK_BATCHES, WAITING_BATCHES = 2000, 50
 BATCHES_BETWEEN_EVICTIONS = 100
 
 SLOWER_BY = 10
@@ -131,12 +131,19 @@ def _opened(start: Start, setting: Setting) -> Iterator[Iterator[Any]]:
         yield batches
 
 
-def _rate_of(batches: Iterator[Any], seconds: float, cycle: int = 1) -> float:
-    count, began = 0, time.perf_counter()
-    while count % cycle or time.perf_counter() - began < seconds:
+def _rate_of(batches: Iterator[Any], seconds: float, cycle: int) -> float:
+    """Batches a second, after a warm-up."""
+    warm_until = time.perf_counter() + (seconds / 4 if cycle == 1 else 0)
+    while time.perf_counter() < warm_until:
         next(batches)
-        count += 1
-    return count / (time.perf_counter() - began)
+    times = [time.perf_counter()]
+    while (len(times) - 1) % cycle or times[-1] - times[0] < seconds:
+        next(batches)
+        times.append(time.perf_counter())
+    if cycle > 1:
+        return (len(times) - 1) / (times[-1] - times[0])
+    # Batches come in clumps, so a line through all arrivals says more than the first and the last.
+    return float(1 / np.polyfit(np.arange(len(times)), np.subtract(times, times[0]), 1)[0])
 
 
 def _digest(batch: Any) -> bytes:
@@ -144,37 +151,56 @@ def _digest(batch: Any) -> bytes:
     return hashlib.md5(b"".join(array) if array.dtype == object else array.tobytes()).digest()
 
 
-def _compare(pipeline: _Pipeline, rounds: int, seconds: float) -> tuple[float, Setting, float]:
-    """The untuned rate, the best setting and its rate."""
+def _best_of(
+    settings: list[Setting], measure: Callable[[Setting], float], deadline: float
+) -> Setting:
+    """Measures all, then the better third again, and so on while there is time."""
+    field: list[tuple[Setting, list[float]]] = [(setting, []) for setting in settings]
+    while True:
+        for setting, rates in field:
+            rates.append(measure(setting))
+        field.sort(key=lambda entry: -statistics.median(entry[1]))
+        if time.perf_counter() > deadline:
+            return field[0][0]
+        del field[max(FINALISTS, len(field) // 3) :]
+
+
+def _compare(pipeline: _Pipeline, rounds: int, seconds: float) -> tuple[Setting, np.ndarray]:
+    """The best setting, and pairs of the untuned rate and that setting's."""
     start = pipeline.prepare()
     digests = set()
 
-    def measure(setting: Setting, duration: float) -> float:
+    def measure(setting: Setting, duration: float = seconds / 8) -> float:
         with _opened(start, setting) as batches:
             digests.add(_digest(next(itertools.islice(batches, 2, None))))
             if len(digests) > 1:
                 raise AssertionError(f"The stream differs with {setting}")
-            _rate_of(batches, duration / 3 if pipeline.cycle == 1 else 0.01)
             return _rate_of(batches, duration, pipeline.cycle)
 
-    # The best of many short runs is partly luck, so the finalists are measured afresh.
-    ranked = sorted(pipeline.settings(), key=lambda setting: -measure(setting, seconds / 6))
-    finalists = [{}, *ranked[:FINALISTS]]
-    runs = [[measure(setting, seconds / 2) for setting in finalists] for _ in range(rounds)]
-    untuned, *rates = map(statistics.median, zip(*runs, strict=True))
-    return untuned, ranked[rates.index(max(rates))], max(rates)
+    best = _best_of(pipeline.settings(), measure, time.perf_counter() + 1.1 * rounds * seconds)
+    # The winner was partly lucky, so it is measured afresh. Neighbours in time see the same
+    # machine, and they take turns to go first.
+    pairs: list[list[float]] = []
+    deadline = time.perf_counter() + 2.3 * rounds * seconds
+    while len(pairs) < rounds or time.perf_counter() < deadline:
+        order = -1 if len(pairs) % 2 else 1
+        pairs.append([measure(setting, seconds / 4) for setting in [{}, best][::order]][::order])
+    return best, np.array(pairs)
 
 
 def _tuning_study(rounds: int, seconds: float) -> Findings:
     rows, verdicts = [], []
     for name, pipeline in _PIPELINES.items():
-        untuned, setting, best = _compare(pipeline, rounds, seconds)
+        setting, pairs = _compare(pipeline, rounds, seconds)
+        low, ratio, high = np.percentile(pairs[:, 0] / pairs[:, 1], [25, 50, 75])
+        rates = [f"{rate:,.1f}" for rate in np.median(pairs, axis=0)]
+        spread = f"{low:.2f} to {high:.2f}, of {len(pairs)}"
         described = ", ".join(f"{key}={value}" for key, value in setting.items())
-        rows.append([name, f"{untuned:,.1f}", f"{best:,.1f}", f"{untuned / best:.2f}", described])
+        rows.append([name, *rates, f"{ratio:.2f}", spread, described])
         claim = f"{name}: untuned has {LEAST_SHARE_OF_BEST} of the best setting's rate"
-        verdicts.append((claim, untuned >= LEAST_SHARE_OF_BEST * best))
-    header = ["Pipeline", "Untuned, batches/s", "Best of the grid", "Ratio", "Its setting"]
-    return Findings(header, rows, verdicts)
+        verdicts.append((claim, bool(ratio >= LEAST_SHARE_OF_BEST)))
+    header = ["Pipeline", "Untuned, batches/s", "Best of the grid", "Median ratio"]
+    return Findings([*header, "Middle half of the pairs", "Best setting"], rows, verdicts)
 
 
 def _usage(with_workers: bool) -> np.ndarray:
