@@ -10,8 +10,9 @@ import time
 import pytest
 
 import headrace
-from headrace import _tuning
-from support import run_script, wait_until, write_array_record
+from headrace import _native, _tuning
+from headrace._workers import _stream_job, _stream_runner
+from support import block_size, run_script, wait_until, write_array_record
 
 SETTINGS = [
     {},
@@ -53,6 +54,35 @@ def test_a_local_image_folder_is_the_same_when_fetched_ahead(tmp_path):
     ds = headrace.MapDataset.source(source).shuffle(1)
     with _tuning.pinned(block=2, reads_ahead=64):
         assert list(ds) == [ds[index] for index in range(100)]
+
+
+def test_only_urgent_bursts_deepen_the_read_ahead():
+    with block_size(1):
+        iterator = iter(headrace.MapDataset.range(10**9).with_resources(threads=1))
+    taken = []
+
+    def ahead_after_a_burst(is_urgent):
+        _native.with_urgency(is_urgent, lambda: taken.extend(itertools.islice(iterator, 100)))
+        time.sleep(0.02)
+        return iterator.stats().stages[0].elements - len(taken)
+
+    assert max(ahead_after_a_burst(False) for _ in range(5)) <= 4
+    wait_until(lambda: ahead_after_a_burst(True) > 4)
+
+
+def test_a_worker_is_urged_only_while_its_results_run_short(monkeypatch):
+    urgencies = []
+
+    def pull(most_bytes, is_urgent):
+        urgencies.append(is_urgent)
+        return _stream_runner.Pull(most_bytes, is_urgent)
+
+    monkeypatch.setattr(_stream_job, "Pull", pull)
+    numbers = headrace.MapDataset.range(10**9).map(abs).to_iter_dataset()
+    iterator = iter(numbers.mp_prefetch(headrace.MultiprocessingOptions(1)))
+    assert next(iterator) == 0
+    wait_until(lambda: not urgencies[-1])
+    assert urgencies[0]
 
 
 def slowly(number):

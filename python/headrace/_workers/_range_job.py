@@ -118,8 +118,15 @@ class RangeJob(Job):
         except Exception as error:  # The job's as a whole.
             interrupting(error)
             raise
-        self.pool.wake()
+        if not (reply and self._is_well_stocked()):
+            self.pool.wake()
         return reply or None
+
+    def _is_well_stocked(self) -> bool:
+        """Resting workers are woken for several tasks at once, since a cold core is slow."""
+        with self.pool.lock:
+            is_done = all(task.reply is not None for task in self._window)
+            return is_done and 2 * len(self._window) > self._most_tasks
 
     def _pop(self) -> Reply | tuple[()] | None:
         while (position := position_of(self.delivered)) in self.overtaken:
@@ -198,6 +205,10 @@ class RangeJob(Job):
     def _workers(self) -> int:
         return max(1, len(self.pool.seats))
 
+    @property
+    def _most_tasks(self) -> int:
+        return self._workers * (self._threads + _SPARE_TASKS_AHEAD)
+
     def _has_room(self, seat: Seat) -> bool:
         workers = self._workers
         if position_of(self._planned) == self._shape.length:
@@ -209,8 +220,7 @@ class RangeJob(Job):
         if self.overtaken:
             ahead = sum(task.positions for task in self._window)
         size = (ahead / self._shape.unit + self._units) * self._unit_bytes
-        most_tasks = workers * (self._threads + _SPARE_TASKS_AHEAD)
-        return size <= self._share and len(self._window) < most_tasks
+        return size <= self._share and len(self._window) < self._most_tasks
 
     def _is_starting(self) -> bool:
         return all(task.reply is None for task in self._window)

@@ -73,9 +73,18 @@ class StreamJob(Job):
         block = self.pool.wait_for(
             self, lambda: self._blocks.popleft() if self._blocks else self._raise_failure()
         )
-        if len(self._requests) < _MOST_REQUESTS:
+        if len(self._requests) < _MOST_REQUESTS and not self._is_well_stocked():
             self.pool.wake()
         return block
+
+    def _is_well_stocked(self) -> bool:
+        """A resting worker is woken for several blocks at once, since a cold core is slow."""
+        with self.pool.lock:
+            has_half = 2 * len(self._blocks) > _MOST_BLOCKS_AHEAD
+            return has_half and self._elements_in_hand() >= self._least_ahead
+
+    def _elements_in_hand(self) -> int:
+        return sum(len(block.items) for block in self._blocks)
 
     def _raise_failure(self) -> Any:
         if self._failure is not None:
@@ -91,7 +100,7 @@ class StreamJob(Job):
             self._must_seek = False
             task = Task(self, Seek(self._state, self._is_careful))
         elif self.is_wanted and self._has_room(share):
-            task = Task(self, Pull(max(1, share // _MOST_REQUESTS)))
+            task = Task(self, Pull(max(1, share // _MOST_REQUESTS), len(self._blocks) <= 1))
         else:
             return None
         self._requests.add(task)
@@ -103,7 +112,7 @@ class StreamJob(Job):
             return asked + len(self._blocks) < 1 + (not self._has_arrived)
         if asked >= (2 if last.seconds > _SLOW_BLOCK_SECONDS else _MOST_REQUESTS):
             return False
-        if asked + sum(len(block.items) for block in self._blocks) < self._least_ahead:
+        if asked + self._elements_in_hand() < self._least_ahead:
             return True
         size = (asked + 1) * last.size + sum(block.size for block in self._blocks)
         return asked + len(self._blocks) < _MOST_BLOCKS_AHEAD and size <= share

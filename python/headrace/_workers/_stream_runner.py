@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace import _context, _lowering
+from headrace import _context, _lowering, _native
 from headrace._dataset import IterDataset
 from headrace._slicing import LaneIterDataset
 from headrace._workers._failures import pack_error, unpack_error
@@ -41,9 +41,10 @@ class Seek(NamedTuple):
 
 
 class Pull(NamedTuple):
-    """Makes a block."""
+    """Makes a block. Unless it `is_urgent`, it only tops up the client's queue."""
 
     most_bytes: int
+    is_urgent: bool
 
 
 class _NoState(NamedTuple):
@@ -120,8 +121,9 @@ class StreamRunner:
                 state = self._state()
                 if not isinstance(pickle.loads(state), _NoState):
                     self._seek(Seek(state, is_careful=False))
+            most_bytes = min(request.most_bytes, BLOCK_BYTES)
             with self._surroundings():
-                self._pull(outbox, min(request.most_bytes, BLOCK_BYTES))
+                _native.with_urgency(request.is_urgent, lambda: self._pull(outbox, most_bytes))
             self._report(outbox)
 
     def close(self) -> None:
