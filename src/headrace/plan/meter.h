@@ -99,15 +99,11 @@ class MeterTimer {
   MeterTimer& operator=(const MeterTimer&) = delete;
 
  private:
-  bool leaves_out(const MeterTimer& inner) const;
-
   Meter* meter_ = nullptr;  // Null if it does nothing.
-  MeterTimer* outer_ = nullptr;
   const Scope scope_;
   const int weight_;
   Nanoseconds traced_from_ = 0;
   Times start_;
-  Times inner_;
 };
 
 // The tree of a pipeline's meters, from its last stage back to its sources.
