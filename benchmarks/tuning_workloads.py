@@ -25,6 +25,7 @@ from workload import Findings, Start, Study
 
 LEAST_SHARE_OF_BEST = 0.9
 FINALISTS = 3
+BATCHES_FOR_A_SECOND = 40  # A slower pipeline is measured for longer.
 BATCH = 32
 QUICK_BATCHES, WAITING_BATCHES = 2000, 50
 BATCHES_BETWEEN_EVICTIONS = 100
@@ -137,7 +138,8 @@ def _rate_of(batches: Iterator[Any], seconds: float, cycle: int) -> float:
     while time.perf_counter() < warm_until:
         next(batches)
     times = [time.perf_counter()]
-    while (len(times) - 1) % cycle or times[-1] - times[0] < seconds:
+    fewest = BATCHES_FOR_A_SECOND * seconds
+    while (len(times) - 1) % cycle or len(times) <= fewest or times[-1] - times[0] < seconds:
         next(batches)
         times.append(time.perf_counter())
     if cycle > 1:
