@@ -1,6 +1,7 @@
 #include "bindings/import.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "bindings/numpy.h"
 #include "bindings/objects.h"
@@ -40,6 +41,56 @@ bool holds_only_integers(PyObject* object, int depth = 0) {
          });
 }
 
+// By name, so that neither pandas nor numpy.ma has to be imported.
+bool has_base_named(PyObject* object, std::string_view name) {
+  for (const PyTypeObject* type = Py_TYPE(object); type != nullptr; type = type->tp_base) {
+    const std::string_view full = type->tp_name;
+    if (full.substr(full.rfind('.') + 1) == name) return true;
+  }
+  return false;
+}
+
+bool is_masked_array(PyObject* object) {
+  return !PyArray_CheckExact(object) && PyArray_Check(object) &&
+         has_base_named(object, "MaskedArray");
+}
+
+bool has_masked_items(PyObject* object, int depth = 0) {
+  if (is_masked_array(object))
+    return call(imported("numpy.ma", "is_masked"), {object}).ptr() == Py_True;
+  if (!is_list(object) || depth >= NPY_MAXDIMS) return false;
+  // By index, since Python code runs meanwhile.
+  for (Py_ssize_t i = 0; i < Py_SIZE(object); ++i) {
+    PyObject* item = items_of(object)[i];
+    if (PyLong_CheckExact(item) || PyFloat_CheckExact(item)) continue;
+    if (has_masked_items(nb::borrow(item).ptr(), depth + 1)) return true;
+  }
+  return false;
+}
+
+// None, and what pandas and NumPy have in its place.
+bool is_absent(PyObject* object) {
+  if (object == Py_None) return true;
+  if (PyLong_CheckExact(object) || PyFloat_CheckExact(object) || is_text(object) ||
+      PyArray_CheckExact(object) || is_list(object)) {
+    return false;
+  }
+  if (PyArray_Check(object)) return PyArray_NDIM(as_array(object)) == 0 && has_masked_items(object);
+  if (PyArray_IsScalar(object, Generic)) return false;
+  return has_base_named(object, "NAType") || has_base_named(object, "NaTType");
+}
+
+// Only floats have a value that stands for a missing item.
+nb::object masked_as_nan(PyObject* object) {
+  if (!PyArray_Check(object) || !PyArray_ISFLOAT(as_array(object))) {
+    fail(ErrorKind::kType,
+         "only an array of floats may have masked items, which become NaN; make it one, or use "
+         "`filled(value)`");
+  }
+  const nb::object nan = checked(PyFloat_FromDouble(std::numeric_limits<double>::quiet_NaN()));
+  return call(imported("numpy.ma", "filled"), {object, nan.ptr()});
+}
+
 // Reads objects as arrays, and keeps alive all that they point to.
 class LeafReader {
  public:
@@ -65,6 +116,7 @@ class LeafReader {
     if (is_buffer(object)) return read(keep(checked(PyBytes_FromObject(object))));
     // NumPy would take the buffers in a list for rows of numbers.
     if (PyDict_Check(object) || is_buffer(first_item(object))) return std::nullopt;
+    if (has_masked_items(object)) return read(keep(masked_as_nan(object)));
     // Fixed-width strings would lose their trailing NULs.
     nb::object array = contiguous(object, is_text(first_item(object)) ? NPY_OBJECT : NPY_NOTYPE);
     // NumPy rounds integers to floats if some need int64 and others uint64.
@@ -189,20 +241,31 @@ ColumnPtr with_own_memory(const ColumnPtr& column, Workspace& workspace) {
   return copy;
 }
 
-// Reads all objects but None together.
-ColumnPtr import_around_none(const ColumnPtr& column, Objects objects) {
+// Reads all objects but the absent ones together.
+ColumnPtr import_around_absent(const ColumnPtr& column, Objects objects) {
+  std::vector<uint8_t> absent(objects.size());
+  std::ranges::transform(objects, absent.begin(), is_absent);
   std::vector<RowRange> rows;
   for (size_t row = 0; row < objects.size(); ++row) {
-    if (objects[row] != Py_None) rows.push_back({column, row, 1});
+    if (absent[row] == 0) rows.push_back({column, row, 1});
   }
   if (rows.empty()) return missing_rows(objects.size());
   const ColumnPtr values = import_values(gather(rows));
   const ColumnPtr none = missing_rows(1);
   rows.clear();
   size_t taken = 0;
-  for (PyObject* object : objects)
-    rows.push_back(object == Py_None ? RowRange{none, 0, 1} : RowRange{values, taken++, 1});
+  for (const uint8_t is_none : absent)
+    rows.push_back(is_none != 0 ? RowRange{none, 0, 1} : RowRange{values, taken++, 1});
   return gather(rows);
+}
+
+ColumnPtr import_field(const DictColumn::Field& field) {
+  try {
+    return import_values(field.values);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kType) throw;
+    fail(ErrorKind::kType, "field ", quote(field.key), ": ", error.what());
+  }
 }
 
 class ImportStage final : public ElementStage {
@@ -230,8 +293,8 @@ ColumnPtr import_values(const ColumnPtr& column) {
   if (column->kind == Column::Kind::kMixed) return one_by_one();
   const auto* foreign = column->as<ForeignColumn>();
   if (foreign == nullptr) return column;
-  if (std::ranges::count(objects_of(*foreign), Py_None) > 0)
-    return import_around_none(column, objects_of(*foreign));
+  if (std::ranges::any_of(objects_of(*foreign), is_absent))
+    return import_around_absent(column, objects_of(*foreign));
   LeafReader reader(column->rows);
   std::optional<LeafReader::Leaf> first;
   RowShapes shapes;
@@ -258,7 +321,7 @@ ColumnPtr import_elements(const ColumnPtr& column, const std::set<std::string>& 
   if (const auto* dict = column->as<DictColumn>()) {
     const auto result = std::make_shared<DictColumn>(*dict);
     for (DictColumn::Field& field : result->fields) {
-      if (keys.contains(field.key)) field.values = import_values(field.values);
+      if (keys.contains(field.key)) field.values = import_field(field);
     }
     return result;
   }

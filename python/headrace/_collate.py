@@ -14,6 +14,12 @@ def _ends_in_nul(leaf: Any) -> bool:
     return isinstance(leaf, str) and leaf.endswith("\0")
 
 
+def _is_masked_array(value: Any) -> bool:
+    """Spares plain values the import of `numpy.ma`."""
+    is_special = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_special and isinstance(value, np.ma.MaskedArray)
+
+
 def _stack_leaves(*leaves: Any) -> Any:
     # An array of fixed-width strings would cut such a NUL off.
     if any(map(_ends_in_nul, leaves)):
@@ -22,6 +28,8 @@ def _stack_leaves(*leaves: Any) -> Any:
         return np.expand_dims(leaves[0], 0).copy()  # Unlike stacking, this keeps a mask.
     if all(type(leaf) is str for leaf in leaves):
         return np.array(leaves)
+    if any(map(_is_masked_array, leaves)):
+        return np.ma.stack(leaves)
     return np.stack(leaves)
 
 

@@ -102,7 +102,7 @@ class _Dataset:
     def count_by(self, field: str | Callable[[Any], Any]) -> Counts:
         """How often each value of a field or function occurs, before and after every stage.
 
-        The result is printable. Each stage takes a pass of its own.
+        The result is printable. It takes a pass over the dataset, or several.
         """
         from headrace import _counts
 
