@@ -77,6 +77,7 @@ class Lowering:
         # A dataset keeps the lowering that it is indexed through, which must not keep it in turn.
         self.dataset = None if is_for_indexing else dataset
         self.is_for_indexing = is_for_indexing
+        self.only_routes = False  # Its plans will not run, so they open no cache.
         self.failures = _runtime.Failures()
         self.resources = enclosing.resources or _resources_of(nodes)
         self.options = enclosing.dataset_options

@@ -61,25 +61,6 @@ def shares_of(weights: Sequence[float] | None, count: int) -> list[int]:
     return [int(weight * scale) for weight in weights]
 
 
-def _period(dataset: Any) -> int:
-    """After how many positions its elements repeat; zero if they may never."""
-    if isinstance(dataset, SourceMapDataset):
-        return len(dataset)
-    if isinstance(dataset, ShuffleMapDataset):
-        return math.lcm(len(dataset) * 2**32, _period(dataset._parent))
-    if isinstance(dataset, RepeatMapDataset):
-        return _period(dataset._parent) if dataset._reseed else dataset._parent_length
-    if isinstance(dataset, Stepping):
-        start, steps = dataset._chain()
-        return _period(start) if all(step.method in ("map", "filter") for step in steps) else 0
-    if isinstance(dataset, SliceMapDataset | BatchMapDataset) and dataset._parent_length > 0:
-        epochs = (
-            math.lcm(_period(dataset._parent), dataset._parent_length) // dataset._parent_length
-        )
-        return epochs * len(dataset)
-    return 0
-
-
 class SourceMapDataset(BuiltInMapDataset[T]):
     def __init__(self, source: Any) -> None:
         super().__init__()
@@ -187,8 +168,10 @@ class SliceMapDataset(BuiltInMapDataset[T]):
         return len(self._indices)
 
     def _lower(self, lowering: Lowering) -> _native.Plan:
+        from headrace._periodic import period_of
+
         step = self._indices.step if len(self) > 1 else 1
-        period = _period(self._parent) if self._parent_length > 2**40 else 0
+        period = period_of(self._parent) if self._parent_length > 2**40 else 0
         return lowering.plan(self._parent).slice(
             self._parent_length,
             self._indices.start,

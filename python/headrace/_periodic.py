@@ -1,8 +1,10 @@
-"""Makes a dataset repeat the order of its first epoch, while its random maps see every epoch."""
+"""What each stage does with the epoch: when elements repeat, and how to make an order do so."""
 
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,7 +76,68 @@ def _parent_epochs(dataset: Any, epochs: int) -> int | None:
         return epochs + len(dataset.parents)
     if isinstance(dataset, maps.ReindexMapDataset):
         return epochs if _stays_in_epoch(dataset) else None
-    return epochs if isinstance(dataset, (*_REORDERING, *_STEADY)) else None
+    is_steady = isinstance(dataset, _STEADY) or getattr(dataset, "_keeps_epochs", False)
+    return epochs if is_steady or isinstance(dataset, _REORDERING) else None
+
+
+def period_of(dataset: Any) -> int:
+    """After how many positions its elements repeat; zero if they may never."""
+    if not dataset._is_built_in():
+        return 0
+    if not dataset.parents or getattr(dataset, "_wrap_around", False):
+        return len(dataset)
+    match dataset:
+        case Stepping():
+            start, steps = dataset._chain()
+            return period_of(start) if all(s.method in ("map", "filter") for s in steps) else 0
+        case maps.ShuffleMapDataset():
+            return math.lcm(len(dataset) * 2**32, period_of(dataset._parent))
+        case maps.RepeatMapDataset():
+            return period_of(dataset._parent) if dataset._reseed else dataset._parent_length
+        case maps.MixedMapDataset():
+            common = math.gcd(*dataset._shares)
+            shares = [share // common for share in dataset._shares]
+            return sum(shares) * _rounds(dataset.parents, shares)
+        case _Rewinding():
+            return dataset._epochs * len(dataset)
+        case _Reordering():
+            return dataset._period * _rounds(dataset._parent.parents, dataset._strides)
+    if getattr(dataset, "_is_cache", False):
+        return period_of(dataset._parent)
+    lengths = [len(parent) for parent in dataset.parents]
+    if getattr(dataset, "_is_periodic", False):
+        return len(dataset) * _rounds([periodic(dataset._parent)], lengths)
+    # Only these two count the epochs of an endless parent exactly.
+    is_exact = isinstance(dataset, maps.SliceMapDataset | maps.BatchMapDataset)
+    if any(map(maps.is_endless, lengths)) and not is_exact:
+        return 0
+    if isinstance(dataset, _REORDERING) or _parent_epochs(dataset, 1) is None:
+        return 0
+    return len(dataset) * _rounds(dataset.parents, lengths)
+
+
+def _rounds(parents: Sequence[Any], strides: Sequence[int]) -> int:
+    """After how many rounds, each of which moves every parent by its stride, they all repeat."""
+    moving = [(parent, n) for parent, n in zip(parents, strides, strict=True) if n]
+    return math.lcm(*(math.lcm(period_of(parent), n) // n for parent, n in moving))
+
+
+def is_alike_in_every_epoch(dataset: Any) -> bool:
+    period = period_of(dataset)
+    return len(dataset) == 0 or (period > 0 and len(dataset) % period == 0)
+
+
+def first_to_vary(dataset: Any) -> Any:
+    """The stage that makes the dataset's elements depend on the epoch, or None."""
+    if is_alike_in_every_epoch(dataset):
+        return None
+    while dataset._is_built_in():
+        finite = [parent for parent in dataset.parents if not maps.is_endless(len(parent))]
+        varying = [parent for parent in finite if not is_alike_in_every_epoch(parent)]
+        if not varying:
+            break
+        dataset = varying[0]
+    return dataset
 
 
 def periodic(dataset: MapDataset[T], epochs: int = 1) -> MapDataset[T]:

@@ -115,6 +115,7 @@ RULES: dict[str, Rule] = {
         pad_values="_pad_values",
     ),
     "CacheIterDataset": _unseen,
+    "CacheMapDataset": _unseen,
     "CappedIterDataset": _unseen,
     "CappedMapDataset": _unseen,
     "ConcatThenSplitIterDataset": _stage(
@@ -128,6 +129,7 @@ RULES: dict[str, Rule] = {
     "InterleaveIterDataset": _interleave,
     "LanesIterDataset": _stage("global_lanes", numbers="_numbers"),
     "LimitIterDataset": _stage("limit", count="_count"),
+    "MarkErrorsMapDataset": _stage("skip_errors"),
     "MixedIterDataset": _stage("mix", names="_names", shares="_phases"),
     "MixedMapDataset": _stage("mix", shares="_shares"),
     "ParquetIterDataset": _stage("parquet", options="_read_kwargs"),

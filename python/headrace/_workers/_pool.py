@@ -59,6 +59,7 @@ class Job(abc.ABC):
     """The client's half of something that workers make. The pool calls it under its lock."""
 
     is_pinned = False  # One worker runs all its tasks.
+    chooses_seats = False  # It may have a task for one worker though none for another.
     seat: Seat | None = None  # That worker's. The pool chooses it, unless the job has.
 
     def __init__(self, pool: Pool, runner: type, *arguments: Any) -> None:
@@ -266,9 +267,11 @@ class Pool(abc.ABC):
         jobs = list(self._shared) if ready else []
         while jobs:
             job = min(jobs, key=lambda job: job.urgency())
-            seat = min(ready, key=lambda seat: len(seat.tasks))
-            if task := job.offer(seat):
-                self._send(seat, task)
+            by_load = sorted(ready, key=lambda seat: len(seat.tasks))
+            for seat in by_load if job.chooses_seats else by_load[:1]:
+                if task := job.offer(seat):
+                    self._send(seat, task)
+                    break
             else:
                 jobs.remove(job)
 

@@ -109,6 +109,7 @@ class Reply:
     has_ended: bool = False  # The stream has.
     can_seek: bool = False  # The stream has states to give, and takes them back.
     is_cut: bool = False  # The range was too large for one reply.
+    held: bytes = b""  # For each position that was picked, whether a cache now has its record.
     seconds: float = 0.0
     cpu_seconds: float = 0.0  # Of the whole worker meanwhile.
     notices: Sequence[str] = ()

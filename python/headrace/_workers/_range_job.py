@@ -7,6 +7,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from headrace._errors import interrupting
 from headrace._workers._failures import unpack_error
@@ -15,7 +16,7 @@ from headrace._workers._protocol import Reply, Settings
 from headrace._workers._range_runner import Range, RangeRunner, State, position_of
 
 _TASK_SECONDS = 0.015
-_TASK_BYTES = 2 << 20
+TASK_BYTES = 2 << 20
 _MOST_TASK_UNITS = 2048
 _GROWTH = 4
 _SPARE_TASKS_AHEAD = 4  # For each worker, beyond those that it runs.
@@ -77,10 +78,12 @@ class _RangeTask(Task):
 class RangeJob(Job):
     """Each task begins at the state that the one before it is expected to reach."""
 
+    _runner: type = RangeRunner
+
     def __init__(
         self, pool: Pool, settings: Settings, shape: Shape, allow_nones: bool, threads: int
     ) -> None:
-        super().__init__(pool, RangeRunner, settings, allow_nones, shape.unit)
+        super().__init__(pool, self._runner, settings, allow_nones, shape.unit)
         self.is_wanted = False
         # Ranges that lie beyond `delivered`, but were delivered: each start and its end.
         self.overtaken: dict[int, int] = {}
@@ -166,15 +169,18 @@ class RangeJob(Job):
             task.is_sent, task.sent_at = True, time.monotonic()
         return task
 
-    def _choose_task(self, seat: Seat) -> _RangeTask | None:
+    def _may_take_more(self, seat: Seat) -> bool:
         if self._threads > 1 or any(task.in_parallel for task in seat.tasks.values()):
             most_in_hand = self._threads
         else:
             most_in_hand = 2 if self._units == 1 else 3  # So that it never waits for the next.
         if not self.is_wanted or len(seat.tasks) >= most_in_hand:
-            return None
+            return False
         # A suspect runs alone, so that a death is its fault.
-        if any(isinstance(task, _RangeTask) and task.strikes for task in seat.tasks.values()):
+        return not any(getattr(task, "strikes", 0) for task in seat.tasks.values())
+
+    def _choose_task(self, seat: Seat) -> _RangeTask | None:
+        if not self._may_take_more(seat):
             return None
         if self._is_damaged:
             for task in self._window:
@@ -187,12 +193,18 @@ class RangeJob(Job):
             return self._plan_task()
         return self._overdue_task() if self.pool.is_remote and not seat.tasks else None
 
-    def _overdue_task(self) -> _RangeTask | None:
+    def _is_overdue(self, task: Any, seconds: float) -> bool:
         usual = _FIRST_GUESS_SECONDS if self._usual_seconds is None else self._usual_seconds
-        patience, now = max(_LEAST_OVERDUE_SECONDS, _OVERDUE_FACTOR * usual), time.monotonic()
+        patience = max(_LEAST_OVERDUE_SECONDS, _OVERDUE_FACTOR * usual) * 2**task.copies
+        return bool(seconds > patience and not task.strikes and task.copies < _MOST_COPIES)
+
+    def _note_delay(self, seconds: float) -> None:
+        self._usual_seconds = 0.8 * (self._usual_seconds or seconds) + 0.2 * seconds
+
+    def _overdue_task(self) -> _RangeTask | None:
+        now = time.monotonic()
         for task in self._window:
-            is_late = task.reply is None and now - task.sent_at > patience * 2**task.copies
-            if is_late and not task.strikes and task.copies < _MOST_COPIES:
+            if task.reply is None and self._is_overdue(task, now - task.sent_at):
                 task.copies += 1
                 return task
         return None
@@ -235,7 +247,7 @@ class RangeJob(Job):
         return task
 
     def _task(self, state: State, positions: int, strikes: int = 0) -> _RangeTask:
-        request = Range(state, position_of(state) + positions, 2 * _TASK_BYTES)
+        request = Range(state, position_of(state) + positions, 2 * TASK_BYTES)
         if positions <= self._shape.unit:
             request = request._replace(most_bytes=1)  # Spares a copy, as nothing follows.
         return _RangeTask(self, request, strikes=strikes)
@@ -249,8 +261,7 @@ class RangeJob(Job):
         if reply.failure is not None:
             return
         if not task.copies:
-            seconds = time.monotonic() - task.sent_at
-            self._usual_seconds = 0.8 * (self._usual_seconds or seconds) + 0.2 * seconds
+            self._note_delay(time.monotonic() - task.sent_at)
         if reply.is_cut:
             rest = self._task(reply.state, task.request.end - position_of(reply.state))
             self._window.insert(self._window.index(task) + 1, rest)
@@ -261,7 +272,7 @@ class RangeJob(Job):
     def _measure(self, reply: Reply, units: int) -> None:
         size = reply.size / units
         self._unit_bytes = max(size, 0.75 * (self._unit_bytes or 0) + 0.25 * size, 1)
-        most_bytes = min(_TASK_BYTES, self._share / self._workers / _SPARE_TASKS_AHEAD)
+        most_bytes = min(TASK_BYTES, self._share / self._workers / _SPARE_TASKS_AHEAD)
         best = min(self._task_seconds() * units / reply.seconds, most_bytes / self._unit_bytes)
         most = min(_GROWTH * max(units, self._units // _GROWTH), _MOST_TASK_UNITS)
         self._units = self._fixed_units or max(1, int(min(best, most)))

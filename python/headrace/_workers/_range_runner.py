@@ -11,6 +11,7 @@ from headrace._built_in import BuiltInIterDataset, BuiltInMapDataset
 from headrace._iter_datasets import PrefetchIterDataset
 from headrace._lowering import Demand, Lowering
 from headrace._options import DatasetOptions
+from headrace._report import StageStats
 from headrace._workers._outbox import Outbox
 from headrace._workers._protocol import Reply, Settings
 from headrace._workers._stats import Reporter
@@ -54,6 +55,8 @@ def stacked_on(base: Any, stages: list[Any]) -> Any:
 
 class MarkErrorsMapDataset(BuiltInMapDataset[Any]):
     """Stands in for `skip_errors`, whose limit only the client can judge."""
+
+    _keeps_epochs = True
 
     def __init__(self, parent: Any, number: int) -> None:
         super().__init__(parent)
@@ -112,10 +115,13 @@ class RangeRunner:
         pass
 
     def run(self, request: Range, outbox: Outbox) -> None:
+        self._run_plan(self._plan, request, outbox)
+
+    def _run_plan(self, plan: _native.Plan, request: Range, outbox: Outbox) -> None:
         # A batch that has lost an element reaches past the range. With one more position to take,
         # it can be told from a full one.
         is_open = self._unit > 1 and request.end < self._length
-        positions = _FirstPositions(self._plan, request.end + is_open, self._allow_nones)
+        positions = _FirstPositions(plan, request.end + is_open, self._allow_nones)
         with _context.within(self._context):
             iterator = iter(stacked_on(positions, self._stages))
         try:
@@ -149,7 +155,11 @@ class RangeRunner:
             stages = _report.stats([engine.outline], 0).stages
             # The plan serves every task, so its counters run on.
             in_plan = [stage.name for stage in stages].index("to_iter_dataset")
-            self._reporter.report(stages, in_plan, reply)
+            self._reporter.report(*self._reported(list(stages), in_plan), reply)
+
+    def _reported(self, stages: list[StageStats], end: int) -> tuple[list[StageStats], int]:
+        """The stages to report, and how many of them, up to the plan's `end`, are lasting."""
+        return stages, end
 
 
 def _next_of(engine: _native.Iterator) -> tuple[Any, BaseException | None]:

@@ -11,8 +11,6 @@ from __future__ import annotations
 import collections
 import copy
 import itertools
-import re
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from headrace import _context, _native
@@ -20,16 +18,14 @@ from headrace._built_in import BuiltInIterDataset, BuiltInMapDataset, runs_user_
 from headrace._iter_datasets import BatchIterDataset, PrefetchIterDataset
 from headrace._iterator import DatasetIterator
 from headrace._lowering import Demand, Lowering, ancestry
-from headrace._options import ReadOptions
+from headrace._map_datasets import BatchMapDataset
 from headrace._rare_maps import SkipErrorsMapDataset
-from headrace._steps import Step
-from headrace._workers import _pickling
-from headrace._workers._failures import unpack_error
+from headrace._runtime import log_notice
 from headrace._workers._pool import PoolOwner
+from headrace._workers._positions import Feed, Positions, positions_in, tidy_notes
 from headrace._workers._protocol import Settings
 from headrace._workers._range_job import RangeJob, Shape
 from headrace._workers._range_runner import (
-    SKIPPABLE_REMARK,
     MarkErrorsMapDataset,
     State,
     position_of,
@@ -37,13 +33,11 @@ from headrace._workers._range_runner import (
     taken_apart,
 )
 from headrace._workers._replies import Slot, open_slot, slots_of
+from headrace._workers._routed_job import RoutedJob, caches_of, needs_routing
 
 T = TypeVar("T")
 
 _COUNTER_KEYS = {"random_map": "index_for_rng", "map_with_index": "counter"}
-
-_OWN_NOTE = "Raised by the stage distribute"
-_OWN_RECORD = re.compile(r"record (\d+) of distribute$")
 
 _SHORTEST_DETOUR = 2
 _OUTPUTS_TO_REGAIN_TRUST = 64
@@ -98,152 +92,24 @@ def _marking_errors(dataset: Any, fractions: list[list[float]], later: list[floa
     return dataset
 
 
-class _Feed:
-    """A `RangeJob`, which joins the pool when it is first needed."""
-
-    def __init__(self, owner: PoolOwner, job: RangeJob, dataset: Any, stages: list[Any]) -> None:
-        self._owner = owner
-        self.job = job
-        self._program = stacked_on(PrefetchIterDataset(dataset, ReadOptions(), False), stages)
-
-    def start(self) -> None:
-        if self.job.exported is None:
-            self._owner.pool.start()
-            self._owner.pool.add(self.job, _pickling.export(self._program))
-        if not self.job.is_wanted:
-            self.job.is_wanted = True
-            self._owner.pool.wake()
-
-    def close(self) -> None:
-        self._owner.pool.remove(self.job)
-
-    __del__ = close
-
-
-class _Positions(BuiltInIterDataset[Any]):
-    """The client's `to_iter_dataset`, which reads what the workers made of each position."""
-
-    def __init__(
-        self, feed: _Feed, length: int, allow_nones: bool, fractions: list[list[float]]
-    ) -> None:
-        super().__init__()
-        self.feed = feed
-        self._length = length
-        self._allow_nones = allow_nones
-        self._fractions = fractions
-        self._slots: dict[int, Slot] = {}
-        # The positions before this have arrived. Those of a relaxed job count as they arrive.
-        self._known = 0
-        self._passed_over: dict[int, int] = {}
-
-    def go_to(self, position: int, passed_over: dict[int, int]) -> None:
-        """`passed_over` has the start and end of later ranges that count as read."""
-        self._slots.clear()
-        self._known = position + _positions_in(passed_over)
-        self._passed_over = passed_over
-        self.feed.job.seek({"next_index": position}, is_wanted=False)
-
-    def is_in_step(self, position: int) -> bool:
-        """Whether a reader that has come this far has read just the positions before it."""
-        return position >= max(self._passed_over.values(), default=0)
-
-    def _await(self, position: int) -> None:
-        while position >= self._known:
-            self.feed.start()
-            reply = self.feed.job.take()
-            assert reply is not None
-            slots = list(slots_of(reply))
-            for start, end in _without(reply.start, reply.state["next_index"], self._passed_over):
-                shift = self._known - start - 1
-                self._slots.update(
-                    (after + shift, slot)
-                    for slot in slots
-                    if start < (after := slot[-1]["next_index"]) <= end
-                )
-                self._known += end - start
-
-    def _read(self, position: int) -> Any:
-        """In a tuple, since a None that a later map has made is no hole."""
-        self._await(position)
-        if (slot := self._slots.pop(position, None)) is None:
-            return None
-        if slot[0]:
-            raise _without_mark(unpack_error(slot[1]))[0]
-        return (open_slot(slot),)
-
-    def _choose_limit(self, position: int) -> tuple[int, int]:
-        self._await(position)
-        slot = self._slots.get(position)
-        number = _without_mark(unpack_error(slot[1]))[1] if slot and slot[0] else None
-        return (0 if number is None else 1 + number), position
-
-    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        def source() -> _native.Plan:
-            return _native.python_source("distribute", True, None, lowering.hold(self._read), None)
-
-        plans = [source()]
-        for fractions in self._fractions:
-            plans.append(source())
-            for fraction in fractions:
-                plans[-1] = plans[-1].skip_errors(fraction)
-        if len(plans) > 1:
-            plans = [_native.select(plans, "distribute", lowering.hold(self._choose_limit))]
-        stream = _native.map_stream(
-            plans[0],
-            self._length,
-            lowering.resources,
-            self._allow_nones,
-            0,
-            0,
-            1,
-            0,
-            lowering.drop_limits,
+def _can_route(head: Any, left_to_client: list[Any]) -> bool:
+    """Whether cached records can go to their holders, with no Python leaving the workers."""
+    batches = [node for node in ancestry(head) if isinstance(node, BatchMapDataset)]
+    if any(map(caches_of, batches)) or any(stage._runs_user_code() for stage in left_to_client):
+        log_notice(
+            "The workers' caches do not add up, since each worker has to make whole batches. Make "
+            "`batch` the last stage before `distribute`, and put `random_map` before "
+            "`to_iter_dataset`.",
+            None,
         )
-        return lowering.stream_steps(stream, [Step("map", received)], demand.lane)
-
-
-def _positions_in(ranges: dict[int, int]) -> int:
-    return sum(ranges.values()) - sum(ranges)
-
-
-def _without(start: int, end: int, ranges: dict[int, int]) -> Iterator[tuple[int, int]]:
-    """The pieces of a range that lie in none of `ranges`."""
-    for first in sorted(first for first, last in ranges.items() if first < end and last > start):
-        if start < first:
-            yield start, first
-        start = ranges[first]
-    if start < end:
-        yield start, end
-
-
-def received(boxed: tuple[T]) -> T:
-    return boxed[0]
-
-
-def _without_mark(error: BaseException) -> tuple[BaseException, int | None]:
-    """The error, and the number of the `skip_errors` that it has passed first."""
-    notes = getattr(error, "__notes__", [])
-    for note in notes:
-        if str(note).startswith(SKIPPABLE_REMARK):
-            notes.remove(note)
-            return error, int(note.removeprefix(SKIPPABLE_REMARK))
-    return error, None
-
-
-def _tidy_notes(error: Exception) -> None:
-    """`_Positions` is no stage of the user's, and what it counts are not records."""
-    if isinstance(notes := vars(error).get("__notes__"), list):
-        notes[:] = [
-            _OWN_RECORD.sub(r"position \1", note) if isinstance(note, str) else note
-            for note in notes
-            if not str(note).startswith(_OWN_NOTE)
-        ]
+        return False
+    return True
 
 
 class _SpreadIterator(DatasetIterator[T]):
     """Its parent goes by position; `outputs`, if there is one, is the other way."""
 
-    def __init__(self, parent: DatasetIterator[T], positions: _Positions, outputs: _Feed | None):
+    def __init__(self, parent: DatasetIterator[T], positions: Positions, outputs: Feed | None):
         self._positions = positions
         self._outputs = outputs
         super().__init__(parent)
@@ -268,10 +134,10 @@ class _SpreadIterator(DatasetIterator[T]):
         try:
             return next(self._parent)
         except Exception as error:
-            _tidy_notes(error)
+            tidy_notes(error)
             raise
 
-    def _fill(self, outputs: _Feed) -> bool:
+    def _fill(self, outputs: Feed) -> bool:
         while not self._slots:
             outputs.start()
             if (reply := outputs.job.take()) is None:
@@ -290,7 +156,7 @@ class _SpreadIterator(DatasetIterator[T]):
         state = self._parent.get_state()
         self._positions.go_to(position_of(state), overtaken)
         if overtaken:  # Then no stage counts, and the position is all of the state.
-            self._parent.set_state({"next_index": position_of(state) + _positions_in(overtaken)})
+            self._parent.set_state({"next_index": position_of(state) + positions_in(overtaken)})
         self._slots.clear()
         if self._outputs is not None:
             self._outputs.job.seek(state, is_wanted=False)
@@ -344,24 +210,41 @@ class SpreadIterDataset(BuiltInIterDataset[T]):
         if not runs_python and not self._owner.pool.is_remote:
             return lowering.stream(self._parent, demand)
 
-        self._owner.describe(stacked_on(start, moved))
+        is_routed = needs_routing(start, self._owner.pool)
+        head, batch = start._parent, None
+        if is_routed:
+            # The records of one batch lie with many workers, so the client has to make it.
+            if type(head) is BatchMapDataset and not any(s._runs_user_code() for s in moved):
+                head, batch, by_position = head._parent, head, []
+            is_routed = _can_route(head, moved[len(by_position) :])
+            if is_routed:
+                by_output, moved = [], by_position
+            elif batch is not None:
+                head, batch, by_position = batch, None, _movable_by_position(start, moved)
+
+        allow_nones = start._allow_nones or batch is not None
+        self._owner.describe(head if batch is not None else stacked_on(start, moved))
         fractions: list[list[float]] = []
-        dataset = _marking_errors(start._parent, fractions, [])
+        dataset = _marking_errors(head, fractions, [])
         settings = Settings.of(lowering, demand)
 
-        def feed(stages: list[Any], may_overtake: bool) -> _Feed:
+        def feed(stages: list[Any], may_overtake: bool) -> Feed:
             # Grain calls the functions after `to_iter_dataset` from one thread.
             is_serial = any(stage._runs_user_code() for stage in stages)
             threads = 1 if is_serial else start._read_options.num_threads
             shape = _shape_of(len(dataset), stages)
-            job = RangeJob(self._owner.pool, settings, shape, start._allow_nones, threads)
+            job = (
+                RoutedJob(self._owner.pool, settings, dataset, allow_nones, threads)
+                if is_routed
+                else RangeJob(self._owner.pool, settings, shape, allow_nones, threads)
+            )
             job.may_overtake = may_overtake and self._owner.is_relaxed and not shape.counters
-            return _Feed(self._owner, job, dataset, stages)
+            return Feed(self._owner, job, dataset, stages)
 
         outputs = feed(by_output, may_overtake=True) if by_output else None
         # A detour keeps to the order, so that it has an end.
-        by_positions = feed(by_position, may_overtake=not by_output)
-        positions = _Positions(by_positions, len(dataset), start._allow_nones, fractions)
+        by_positions = feed(by_position, may_overtake=not by_output and batch is None)
+        positions = Positions(by_positions, len(dataset), start._allow_nones, fractions, batch)
         with _context.within(lowering.context(demand.lane)):
             parent = iter(stacked_on(positions, moved[len(by_position) :]))
             iterator = _SpreadIterator(parent, positions, outputs)

@@ -133,6 +133,7 @@ class _Digests:
         make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         if isinstance(value, MapDataset | IterDataset) and type(state) is dict:
             state = {key: state[key] for key in sorted(state) if not _is_cached(type(value), key)}
+            state.pop("_shelf", None)  # Which cache in memory is the process's own affair.
         return make, arguments, state, list(items or ()), list(pairs or ())
 
 
@@ -179,11 +180,11 @@ def _definition_of(value: Any) -> Any:
     )
 
 
-def _names_in(code: types.CodeType) -> list[str]:
-    """The globals that it reads."""
-    names = [each.argval for each in dis.get_instructions(code) if each.opname in _READS_GLOBAL]
+def _names_in(code: types.CodeType, operations: set[str] = _READS_GLOBAL) -> list[str]:
+    """The globals that it reads, or the names of other `operations`."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in operations]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*names, *(name for each in inner for name in _names_in(each))]
+    return [*names, *(name for each in inner for name in _names_in(each, operations))]
 
 
 def _content_of(cell: types.CellType) -> tuple[Any, ...]:

@@ -1,7 +1,6 @@
 #include "headrace/io/block_cache.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 #include "headrace/base/fork.h"
 #include "headrace/base/settings.h"
 #include "headrace/io/cache_folder.h"
+#include "headrace/io/own_file.h"
 
 namespace headrace {
 namespace {
@@ -30,29 +30,8 @@ struct Label {
   uint64_t checksum;
 };
 
-bool read_at(const Descriptor& file, void* target, size_t size, uint64_t offset) {
-  return pread(file.number(), target, size, static_cast<off_t>(offset)) ==
-         static_cast<ssize_t>(size);
-}
-
-bool write_at(const Descriptor& file, const void* bytes, size_t size, uint64_t offset) {
-  return pwrite(file.number(), bytes, size, static_cast<off_t>(offset)) ==
-         static_cast<ssize_t>(size);
-}
-
 uint64_t now() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-}
-
-// Only a plain file of this user's, with no other name, is ever written to.
-DescriptorPtr open_own_file(const std::string& path) {
-  const int created = open(path.c_str(), O_CREAT | O_EXCL | O_CLOEXEC | O_WRONLY, 0600);
-  if (created >= 0) close(created);
-  DescriptorPtr file = open_descriptor(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
-  struct stat status {};
-  const bool is_own = file && fstat(file->number(), &status) == 0 && S_ISREG(status.st_mode) &&
-                      status.st_nlink == 1 && status.st_uid == geteuid();
-  return is_own ? file : nullptr;
 }
 
 }  // namespace
@@ -92,7 +71,7 @@ std::shared_ptr<const BlockCache> BlockCache::from_environment() {
   const std::lock_guard lock(latest.mutex);
   std::shared_ptr<const BlockCache> cache = latest.cache.lock();
   if (cache && latest.setting == setting) return cache;
-  DescriptorPtr file = open_own_file(setting.first + kFileName);
+  DescriptorPtr file = open_own_file(setting.first + kFileName, true);
   cache = file ? std::make_shared<BlockCache>(std::move(file), limit) : nullptr;
   latest.setting = setting;
   latest.cache = cache;
