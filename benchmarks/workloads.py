@@ -1,6 +1,7 @@
 """Every workload, by name."""
 
 import augment_workloads
+import cache_workloads
 import click_workloads
 import convert_workloads
 import doctor_workloads
@@ -28,6 +29,7 @@ WORKLOADS = {
     **service_workloads.WORKLOADS,
     **doctor_workloads.WORKLOADS,
     **tuning_workloads.WORKLOADS,
+    **cache_workloads.WORKLOADS,
     **snapshot_workloads.WORKLOADS,
     **statistics_workloads.WORKLOADS,
 }

@@ -16,6 +16,8 @@ from headrace._lowering import Demand, Lowering
 from headrace._options import MultiprocessingOptions, ReadOptions
 
 if TYPE_CHECKING:
+    import os
+
     import numpy as np
 
     from headrace._counts import Counts
@@ -339,6 +341,20 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         `MemoryError`, and every failure of storage or the network.
         """
         return _rare_maps.SkipErrorsMapDataset(self, _parse_fraction(max_fraction))
+
+    def cache(
+        self, *, limit: int | str | None = None, directory: str | os.PathLike[str] | None = None
+    ) -> MapDataset[T]:
+        """Keeps what the stages upstream make, which must not depend on the epoch.
+
+        Args:
+            limit: The most bytes, as `"4GiB"`; by default what the machine can spare. A full cache
+                keeps what it has.
+            directory: A folder on a local disk, which jobs share. Without it, memory is used.
+        """
+        from headrace._cache import CacheMapDataset
+
+        return CacheMapDataset(self, limit, directory)
 
     def split(
         self, fractions: Sequence[float], *, seed: int, stratify: Any = None, groups: Any = None

@@ -81,7 +81,8 @@ class ZipMapDataset(BuiltInMapDataset[tuple[Any, ...]]):
     def set_slice(self, sl: slice, sequential_slice: bool = False) -> None:
         # After other stages, the blocks of two parents would not hold the same indices.
         alike = (SourceMapDataset, Stepping, ShuffleMapDataset, ZipMapDataset)
-        if is_endless(len(self)) or all(isinstance(node, alike) for node in ancestry(self)):
+        nodes = (node for node in ancestry(self) if not getattr(node, "_is_cache", False))
+        if is_endless(len(self)) or all(isinstance(node, alike) for node in nodes):
             slice_parents(self, sl, sequential_slice)
         else:
             block = block_of(len(self), sl)

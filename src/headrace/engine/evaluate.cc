@@ -28,6 +28,8 @@ class Evaluator {
     } else if (node->element) {
       block = run_element_stage(*node->element, evaluate(node->parents[0], positions), positions,
                                 workspace_);
+    } else if (const Remembers* memory = memory_of(*node)) {
+      block = through_cache(*node, *memory, positions);
     } else {
       block = through_index_stage(node, positions);
     }
@@ -53,6 +55,20 @@ class Evaluator {
           evaluate(node, positions.subspan(begin, std::min(stride, positions.size() - begin))));
     }
     return builder.finish();
+  }
+
+  Block through_cache(const Node& node, const Remembers& memory, PositionSpan positions) {
+    Recall* const early = prepared_ != nullptr ? prepared_->recall_of(node) : nullptr;
+    const auto fresh = early != nullptr ? nullptr : memory.recall(positions, workspace_);
+    const NodePtr& parent = node.parents[0];
+    const auto make = [&](PositionSpan missing) { return evaluate(parent, missing); };
+    const auto pass_over = [&](PositionSpan found) {
+      if (early != nullptr) prepared_->pass_over(*parent, found);
+    };
+    Block block =
+        (early != nullptr ? *early : *fresh).take(positions.size(), make, pass_over, workspace_);
+    node.index->meter().count(block.rows(), block.values ? payload_bytes(*block.values) : 0, 0);
+    return block;
   }
 
   Block through_index_stage(const NodePtr& node, PositionSpan positions) {
@@ -116,6 +132,9 @@ void Prepared::prepare(const NodePtr& node, PositionSpan positions, Workspace& w
     supplies_[node.get()].block = evaluate(node, positions, workspace);
   } else if (node->element) {
     prepare(node->parents[0], positions, workspace);
+  } else if (const Remembers* memory = memory_of(*node)) {
+    const Recall& recall = *(recalls_[node.get()] = memory->recall(positions, workspace));
+    if (!recall.missing().empty()) prepare(node->parents[0], recall.missing(), workspace);
   } else {
     Routes routes;
     try {
@@ -126,6 +145,28 @@ void Prepared::prepare(const NodePtr& node, PositionSpan positions, Workspace& w
     for (const Routes::Branch& branch : routes.branches) {
       prepare(node->parents[branch.parent], branch.positions, workspace);
     }
+  }
+}
+
+Recall* Prepared::recall_of(const Node& node) {
+  const auto found = recalls_.find(&node);
+  return found == recalls_.end() ? nullptr : found->second.get();
+}
+
+void Prepared::pass_over(const Node& node, PositionSpan positions) {
+  if (!node.has_native_start || positions.empty()) return;
+  const auto in_parent = [&](PositionSpan some) { pass_over(*node.parents[0], some); };
+  if (Block unused; node.venue == Venue::kNative) {
+    take(node, positions.size(), unused);
+  } else if (node.element) {
+    in_parent(positions);
+  } else if (Recall* recall = recall_of(node)) {
+    recall->skip(positions.size(), in_parent);
+  } else {
+    // They lead to elements that have been made, so routing them cannot fail.
+    const Routes routes = node.index->route(positions);
+    for (const Routes::Branch& branch : routes.branches)
+      pass_over(*node.parents[branch.parent], branch.positions);
   }
 }
 

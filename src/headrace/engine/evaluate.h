@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "headrace/plan/node.h"
+#include "headrace/plan/remembers.h"
 
 namespace headrace {
 
@@ -16,6 +17,12 @@ class Prepared {
   // False if nothing was prepared for the node.
   bool take(const Node& node, size_t count, Block& block);
 
+  // What a cache had when the run was prepared, or null.
+  Recall* recall_of(const Node& node);
+
+  // Uses up what was prepared for positions that turn out not to be needed.
+  void pass_over(const Node& node, PositionSpan positions);
+
  private:
   struct Supply {
     Block block;
@@ -25,6 +32,7 @@ class Prepared {
   void prepare(const NodePtr& node, PositionSpan positions, Workspace& workspace);
 
   std::unordered_map<const Node*, Supply> supplies_;
+  std::unordered_map<const Node*, std::unique_ptr<Recall>> recalls_;
 };
 
 // Computes the slots at `positions` on this thread. Throws nothing but an Interruption, or

@@ -7,6 +7,7 @@
 
 #include "headrace/base/host.h"
 #include "headrace/plan/fetches_ahead.h"
+#include "headrace/plan/remembers.h"
 
 namespace headrace {
 namespace {
@@ -37,6 +38,8 @@ void announce(const Node& node, PositionSpan positions, bool is_remote) {
   try {
     if (node.source) return fetching_source(node, is_remote)->will_read(positions);
     if (node.element) return announce(*node.parents[0], positions, is_remote);
+    if (const Remembers* memory = memory_of(node))
+      return announce(*node.parents[0], memory->lacking(positions), is_remote);
     const Routes routes = node.index->route(positions);
     for (const Routes::Branch& branch : routes.branches)
       announce(*node.parents[branch.parent], branch.positions, is_remote);
