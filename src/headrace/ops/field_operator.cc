@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "headrace/data/missing.h"
+#include "headrace/ops/field_finder.h"
 
 namespace headrace::ops {
 namespace {
@@ -76,16 +77,20 @@ ColumnPtr Fields::apply_to_any(const ColumnPtr& input, Workspace& workspace,
   }
   const DictColumn& dict = expect_dict(*input);
   const auto output = std::make_shared<DictColumn>(dict);
+  FieldFinder finder;
   for (size_t i = 0; i < from.size(); ++i) {
-    const ColumnPtr& values = dict.at(from[i]);
+    const ColumnPtr& values = finder.at(dict, from[i]);
     for_field(from[i], [&] {
-      const ColumnPtr result = transform(values, i);
+      ColumnPtr result = transform(values, i);
+      if (from[i] == to[i]) {
+        output->fields[finder.place()].values = std::move(result);
+        return;
+      }
       // Two fields must not be lent the same memory to write on.
       const auto copy = [&](const ColumnPtr& rows, const uint8_t*) {
         return compact(rows, workspace);
       };
-      const bool aliased = from[i] != to[i] && may_share_memory(*values, *result);
-      output->set(to[i], aliased ? map_values(result, copy) : result);
+      output->set(to[i], may_share_memory(*values, *result) ? map_values(result, copy) : result);
     });
   }
   return output;

@@ -6,6 +6,8 @@
 
 #include "headrace/base/host.h"
 #include "headrace/data/gather.h"
+#include "headrace/ops/field_finder.h"
+#include "headrace/ops/field_operator.h"
 
 namespace headrace::ops {
 namespace {
@@ -18,20 +20,13 @@ std::map<std::string_view, AccumulatorFactory>& accumulator_factories() {
 }
 
 void naming_field(const std::vector<std::string>& keys, size_t field, FunctionRef<void()> work) {
-  if (keys.empty()) return work();
-  try {
-    work();
-  } catch (const DataError& error) {
-    fail_data("field ", quote(keys[field]), ": ", error.cause());
-  } catch (const Error& error) {
-    fail(error.kind(), "field ", quote(keys[field]), ": ", error.what());
-  }
+  keys.empty() ? work() : for_field(keys[field], work);
 }
 
-void for_each_unmixed(const Column& column, FunctionRef<void(const Column&)> visit) {
-  const auto* mixed = column.as<MixedColumn>();
+void for_each_unmixed(const ColumnPtr& column, FunctionRef<void(const ColumnPtr&)> visit) {
+  const auto* mixed = column->as<MixedColumn>();
   if (mixed == nullptr) return visit(column);
-  for (const RowRange& entry : mixed->entries) visit(*slice(entry.column, entry.begin, 1));
+  for (const RowRange& entry : mixed->entries) visit(slice(entry.column, entry.begin, 1));
 }
 
 // Makes dicts of the prepared fields, in the accumulators' order.
@@ -45,10 +40,12 @@ class PrepareFields final : public ElementStage {
   Block apply(const ColumnPtr& input, PositionSpan /*positions*/,
               Workspace& workspace) const override {
     const auto output = std::make_shared<DictColumn>(input->rows);
+    output->fields.reserve(accumulators_.size());
+    FieldFinder finder;
     for (size_t i = 0; i < accumulators_.size(); ++i) {
-      const ColumnPtr& values = keys_.empty() ? input : expect_dict(*input).at(keys_[i]);
+      const ColumnPtr& values = keys_.empty() ? input : finder.at(expect_dict(*input), keys_[i]);
       naming_field(keys_, i, [&] {
-        output->fields.push_back({concat(i), accumulators_[i]->prepare(values, workspace)});
+        output->fields.push_back({std::to_string(i), accumulators_[i]->prepare(values, workspace)});
       });
     }
     return {output, {}};
@@ -93,7 +90,8 @@ Fitting::Round Fitting::advance(Cursor& input, const std::shared_ptr<ThreadShare
   constexpr Nanoseconds kRoundTime = 100 * kMillisecond;
 
   Round round;
-  std::vector<ColumnPtr> blocks;
+  std::vector<std::vector<ColumnPtr>> parts(accumulators_.size());  // By field.
+  size_t blocks = 0;
   size_t bytes = 0;
   const Nanoseconds deadline = wall_time() + kRoundTime;
   while (!has_ended_) {
@@ -106,18 +104,19 @@ Fitting::Round Fitting::advance(Cursor& input, const std::shared_ptr<ThreadShare
     rows_ += block.rows();
     if (block.values) {
       bytes += payload_bytes(*block.values);
-      blocks.push_back(block.values);
+      ++blocks;
+      for_each_unmixed(block.values, [&](const ColumnPtr& dicts) {
+        for (size_t field = 0; field < parts.size(); ++field)
+          parts[field].push_back(expect_dict(*dicts).fields.at(field).values);
+      });
     }
-    if (bytes >= kRoundBytes || blocks.size() == kMostBlocks || wall_time() >= deadline) break;
+    if (bytes >= kRoundBytes || blocks == kMostBlocks || wall_time() >= deadline) break;
   }
   bytes_ += bytes;
   for_each_field(bytes, threads, [&](size_t field, Workspace& workspace) {
-    const auto add = [&](const Column& rows) { accumulators_[field]->add(rows, workspace); };
-    for (const ColumnPtr& block : blocks) {
-      for_each_unmixed(*block, [&](const Column& dicts) {
-        for_each_unmixed(*expect_dict(dicts).fields.at(field).values, add);
-      });
-    }
+    const auto add = [&](const ColumnPtr& rows) { accumulators_[field]->add(*rows, workspace); };
+    // Each is freed here, while it is in the cache and the other threads have work.
+    for (ColumnPtr& part : parts[field]) for_each_unmixed(std::exchange(part, nullptr), add);
   });
   return round;
 }

@@ -1,5 +1,7 @@
 #include <map>
+#include <set>
 
+#include "headrace/ops/field_finder.h"
 #include "headrace/ops/registry.h"
 
 namespace headrace::ops {
@@ -8,7 +10,9 @@ namespace {
 class Select final : public ElementStage {
  public:
   explicit Select(const Json& arguments) : ElementStage("Select") {
+    std::set<std::string> seen;
     for (const Json& key : arguments.at("keys").as_list()) {
+      if (!seen.insert(key.as_string()).second) continue;
       meter().detail += (keys_.empty() ? "" : ", ") + key.as_string();
       keys_.push_back(key.as_string());
     }
@@ -18,7 +22,9 @@ class Select final : public ElementStage {
               Workspace& /*workspace*/) const override {
     const DictColumn& dict = expect_dict(*input);
     const auto output = std::make_shared<DictColumn>(dict.rows);
-    for (const std::string& key : keys_) output->set(key, dict.at(key));
+    output->fields.reserve(keys_.size());
+    FieldFinder finder;
+    for (const std::string& key : keys_) output->fields.push_back({key, finder.at(dict, key)});
     return {output, {}};
   }
 

@@ -39,16 +39,26 @@ class Modulus final : public ValueKernel {
       fail(ErrorKind::kType, "expected integers, not ", describe(input));
     ColumnPtr result;
     visit_numeric(input.dtype, [&]<class T>(T) {
-      if constexpr (std::is_integral_v<T>) result = remainders<T>(input, workspace);
+      if constexpr (std::is_integral_v<T>) result = remainders<T>(values, workspace);
     });
     return result;
   }
 
   template <class T>
-  ColumnPtr remainders(const ArrayColumn& input, Workspace& workspace) const {
+  ColumnPtr remainders(const ColumnPtr& values, Workspace& workspace) const {
+    const ArrayColumn& input = *values->as<ArrayColumn>();
     if (std::is_signed_v<T> && !std::in_range<T>(modulus_ - 1))
       fail(ErrorKind::kValue, "remainders of ", modulus_, " do not fit in ", describe(input));
     const auto m = static_cast<uint64_t>(modulus_);
+    if (sizeof(T) == sizeof(uint64_t) && m >> 32 == 0) {
+      const ColumnPtr items = packed(values, workspace);
+      const std::span from = flat_items<uint64_t>(items);
+      ArrayBuilder output = result_like(input, input.dtype, workspace);
+      if (from[0] >> 32 == 0 && short_remainders(from.data(), output.row_as<uint64_t>(0),
+                                                 from.size(), static_cast<uint32_t>(m))) {
+        return output.finish();
+      }
+    }
     // Within 32 bits, two multiplications do for the division (Lemire, Kaser and Kurz, 2019).
     return map_each<T>(input, workspace, [m, inverse = UINT64_MAX / m + 1](T item) {
       const auto bits = static_cast<uint64_t>(item);  // NOLINT(bugprone-signed-char-misuse)

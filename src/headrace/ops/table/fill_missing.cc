@@ -15,8 +15,7 @@ uint64_t infinity_bits(DType dtype) {
     case DType::kFloat16: return 0x7c00;
     case DType::kBFloat16: return 0x7f80;
     case DType::kFloat32: return 0x7f800000;
-    case DType::kFloat64: return 0x7ff0000000000000;
-    default: return UINT64_MAX;
+    default: return 0x7ff0000000000000;
   }
 }
 
@@ -25,6 +24,11 @@ template <class T>
 void fill_items(std::span<const T> from, const uint8_t* present, T value, DType dtype,
                 T* __restrict to) {
   if constexpr (std::is_integral_v<T>) {
+    if (!is_float(dtype)) {
+      for (size_t i = 0; i < from.size(); ++i)
+        to[i] = static_cast<T>(value ^ ((from[i] ^ value) & -T{present[i]}));
+      return;
+    }
     const auto infinity = static_cast<T>(infinity_bits(dtype));
     for (size_t i = 0; i < from.size(); ++i) {
       const bool is_number = static_cast<T>(from[i] & static_cast<T>(~T{0}) >> 1) <= infinity;

@@ -40,35 +40,37 @@ class HexToInt final : public ValueKernel {
     return item_size(dtype_) == 8 ? numbers : packed_as(numbers, dtype_, workspace);
   }
 
-  // Hashed categories have eight digits, which are parsed many at a time. They lie far apart in
-  // their rows, so they are fetched by a loop that is short enough to wait for many at once.
+  // Hashed categories have eight digits, which are parsed many at a time.
   void parse_all(std::span<const std::string_view> texts, const uint8_t* present,
-                 uint64_t* __restrict numbers) const {
+                 uint64_t* all_numbers) const {
     constexpr size_t kRun = 256;
-    constexpr size_t kAhead = 32;
-    static constexpr std::string_view kZero = "00000000";
-    std::array<uint8_t, kRun> others;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<uint8_t, kRun> all_present;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    all_present.fill(1);
     for (size_t first = 0; first < texts.size(); first += kRun) {
-      const size_t count = std::min(kRun, texts.size() - first);
-      size_t other_count = 0;
-      for (size_t i = 0; i < count; ++i) {
-        __builtin_prefetch(texts[std::min(first + i + kAhead, texts.size() - 1)].data());
-        const std::string_view text = texts[first + i];
-        const bool is_present = present == nullptr || present[first + i] != 0;
-        const bool is_eight = text.size() == 8;
-        const std::array choices = {kZero.data(), text.data()};  // A branch would be mispredicted.
-        numbers[first + i] = load<uint64_t>(choices[is_eight]);
-        others[other_count] = static_cast<uint8_t>(i);
-        other_count += static_cast<size_t>(is_present) & static_cast<size_t>(!is_eight);
+      uint64_t* numbers = all_numbers + first;
+      const auto run = texts.subspan(first, std::min(kRun, texts.size() - first));
+      const uint8_t* flags = present != nullptr ? present + first : all_present.data();
+      const bool has_others = fetch_eight_digits(run, flags, numbers);
+      const bool has_failed =
+          parse_eight_digits(numbers, run.size()) > std::min<uint64_t>(greatest_, UINT32_MAX);
+      for (size_t i = 0; (has_others || has_failed) && i < run.size(); ++i) {
+        if (has_failed || run[i].size() != 8) numbers[i] = flags[i] != 0 ? parse(run[i]) : 0;
       }
-      if (parse_eight_digits(numbers + first, count) > std::min<uint64_t>(greatest_, UINT32_MAX)) {
-        for (size_t i = first; i < first + count; ++i)
-          numbers[i] = present == nullptr || present[i] != 0 ? parse(texts[i]) : 0;
-        continue;
-      }
-      for (const size_t i : std::span(others).first(other_count))
-        numbers[first + i] = parse(texts[first + i]);
     }
+  }
+
+  // Zeros stand for texts of any other length. True if one of those is present.
+  static bool fetch_eight_digits(std::span<const std::string_view> texts, const uint8_t* present,
+                                 uint64_t* __restrict words) {
+    std::array<const char*, 2> choices = {"00000000"};  // A branch would be mispredicted.
+    size_t others = 0;
+    for (size_t i = 0; i < texts.size(); ++i) {
+      const size_t is_eight = texts[i].size() == 8 ? 1 : 0;
+      choices[1] = texts[i].data();
+      words[i] = load<uint64_t>(choices[is_eight]);
+      others |= present[i] & ~is_eight;
+    }
+    return others != 0;
   }
 
   uint64_t parse(std::string_view text) const {

@@ -8,9 +8,14 @@
 #include <string_view>
 #include <vector>
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 #include "headrace/base/buffer.h"
 #include "headrace/base/checksum.h"
 #include "headrace/base/error.h"
+#include "headrace/ops/table/table_kernels.h"
 
 namespace headrace::ops {
 
@@ -22,40 +27,48 @@ class IntegerKeys {
  public:
   using Key = uint64_t;
 
-  static uint64_t hash(Key key, uint64_t seed) {
-    const __uint128_t product = __uint128_t{key ^ seed} * 0x9e3779b97f4a7c15;
-    return (static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product)) *
-           0xd6e8feb86659fd93;
+  // True if a key of the list that has the tag of one of these is that key.
+  bool digest(std::span<const Key> keys, uint64_t seed, uint32_t* tags, uint32_t* hashes) const {
+    return digest_integers(keys, seed, tags, hashes) >> 32 == 0 && high_.empty();
   }
 
-  static uint32_t tag(Key key, uint64_t /*hash*/) { return static_cast<uint32_t>(key ^ key >> 32); }
+  size_t size() const { return low_.size(); }
 
-  size_t size() const { return keys_.size(); }
-  Key operator[](size_t index) const { return keys_[index]; }
+  Key operator[](size_t index) const {
+    return (high_.empty() ? 0 : Key{high_[index]} << 32) | low_[index];
+  }
 
-  // For a key with the same tag. Among small keys the tag tells, which saves a cache miss.
+  // For a key with the same tag, which is the exclusive or of its halves.
   bool holds(size_t index, Key key) const {
-    return (all_bits_ | key) >> 32 == 0 || keys_[index] == key;
+    return key >> 32 == (high_.empty() ? 0 : high_[index]);
   }
 
-  void reserve(size_t count) { keys_.reserve(count); }
+  void reserve(size_t count) { low_.reserve(count); }
 
   void add(Key key) {
-    keys_.push_back(key);
-    all_bits_ |= key;
+    low_.push_back(static_cast<uint32_t>(key));
+    if (key >> 32 == 0 && high_.empty()) return;
+    high_.resize(low_.size());
+    high_.back() = static_cast<uint32_t>(key >> 32);
   }
 
  private:
-  std::vector<Key> keys_;
-  uint64_t all_bits_ = 0;
+  std::vector<uint32_t> low_;
+  std::vector<uint32_t> high_;  // Empty while all are zero.
 };
 
 class StringKeys {
  public:
   using Key = std::string_view;
 
-  static uint64_t hash(Key key, uint64_t seed) { return content_hash(key, seed); }
-  static uint32_t tag(Key /*key*/, uint64_t hash) { return static_cast<uint32_t>(hash); }
+  static bool digest(std::span<const Key> keys, uint64_t seed, uint32_t* tags, uint32_t* hashes) {
+    for (const Key key : keys) {
+      const uint64_t hash = content_hash(key, seed);
+      *tags++ = static_cast<uint32_t>(hash);
+      *hashes++ = static_cast<uint32_t>(hash >> 32);
+    }
+    return false;
+  }
 
   size_t size() const { return borders_.size() - 1; }
 
@@ -91,96 +104,134 @@ class IdTable {
   const Keys& keys() const { return keys_; }
 
   // Writes each key's id, or 0. Any number of threads may do so at once.
-  void find(std::span<const Key> keys, int32_t* __restrict ids) const {
+  void find(std::span<const Key> keys, int32_t* ids) const {
     for (size_t first = 0; first < keys.size(); first += kRun) {
-      const auto run = keys.subspan(first, std::min(kRun, keys.size() - first));
-      with_slots_fetched(run.size(), run, [&](size_t i, uint64_t hash) {
-        ids[first + i] = static_cast<int32_t>(slot_for(run[i], hash).id);
-      });
+      const auto search_for = [this](Key key, uint32_t tag, uint32_t hash) {
+        return search(key, tag, hash);
+      };
+      number(run_at(keys, first), reinterpret_cast<uint32_t*>(ids + first), search_for);
     }
   }
 
   // Calls `visit(id)` for each key, new or not.
   template <class Visit>
   void add(std::span<const Key> keys, const Visit& visit) {
+    Run ids;
     for (size_t first = 0; first < keys.size(); first += kRun) {
-      const auto run = keys.subspan(first, std::min(kRun, keys.size() - first));
-      with_slots_fetched(run.size(), run, [&](size_t i, uint64_t hash) {
-        const uint32_t id = slot_for(run[i], hash).id;
-        visit(id != 0 ? id : insert(run[i], hash));
+      // A run cannot fill the table.
+      if (slots_for(keys_.size()) > (last_ + 1) * IdBucket::kSlots) rebuild(keys_.size());
+      const auto run = run_at(keys, first);
+      number(run, ids.data(), [this](Key key, uint32_t tag, uint32_t hash) {
+        const uint32_t id = search(key, tag, hash);
+        return id != 0 ? id : insert(key, tag, hash);
       });
+      for (size_t i = 0; i < run.size(); ++i) visit(ids[i]);
     }
   }
 
  private:
-  struct Slot {
-    uint32_t tag;
-    uint32_t id;  // 0 if the slot is free.
-  };
-
   static constexpr size_t kRun = 512;
-  static constexpr size_t kAhead = 24;
   static constexpr size_t kMostKeys = INT32_MAX - 1;
 
-  // Calls `visit(i, hash)` for at most kRun keys. A large table misses the cache for most, so each
-  // slot is asked for well before its turn.
-  template <class List, class Visit>
-  void with_slots_fetched(size_t count, const List& keys, const Visit& visit,
-                          size_t first = 0) const {
-    std::array<uint64_t, kRun + kAhead> hashes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    for (size_t i = 0; i < count; ++i) hashes[i] = Keys::hash(keys[first + i], seed_);
-    std::fill_n(&hashes[count], kAhead, 0);
-    for (size_t i = 0; i < kAhead; ++i) __builtin_prefetch(&slots_[hashes[i] >> shift_]);
-    for (size_t i = 0; i < count; ++i) {
-      __builtin_prefetch(&slots_[hashes[i + kAhead] >> shift_]);
-      visit(first + i, hashes[i]);
-    }
+  using Run = std::array<uint32_t, kRun>;
+
+  static std::span<const Key> run_at(std::span<const Key> keys, size_t first) {
+    return keys.subspan(first, std::min(kRun, keys.size() - first));
   }
 
-  // The key's slot, or the free one that it would take. Frequent keys tend to come first, and so
-  // to be found at the first try.
-  Slot& slot_for(Key key, uint64_t hash) const {
-    const uint32_t tag = Keys::tag(key, hash);
+  // Nearly every key is the first with its tag in its own bucket. The rest go to `settle`, in order.
+  template <class Settle>
+  void number(std::span<const Key> run, uint32_t* ids, const Settle& settle) const {
+    Run tags;
+    Run hashes;
+    Run rest;
+    const bool tags_tell = keys_.digest(run, seed_, tags.data(), hashes.data());
+    size_t left = probe_buckets(buckets_, shift_, {tags.data(), run.size()}, hashes.data(), ids,
+                                rest.data());
+    if (!tags_tell) {
+      left = 0;
+      for (uint32_t i = 0; i < run.size(); ++i) {
+        if (ids[i] == 0 || !keys_.holds(ids[i] - 1, run[i])) rest[left++] = i;
+      }
+    }
+    const auto unsettled = std::span(rest).first(left);
+    for (const uint32_t i : unsettled)
+      __builtin_prefetch(&buckets_[((hashes[i] >> shift_) + 1) & last_]);
+    for (const uint32_t i : unsettled) ids[i] = settle(run[i], tags[i], hashes[i]);
+  }
+
+  // Bit 2n is set if word n is the one wanted.
+  static uint32_t places_of(const IdBucket::Words& words, uint32_t wanted) {
+#if defined(__SSE2__)
+    const auto* halves = reinterpret_cast<const __m128i*>(words.data());
+    const __m128i all = _mm_set1_epi32(static_cast<int>(wanted));
+    return 0x5555 & _mm_movemask_epi8(_mm_packs_epi32(_mm_cmpeq_epi32(halves[0], all),
+                                                      _mm_cmpeq_epi32(halves[1], all)));
+#else
+    uint32_t places = 0;
+    for (size_t i = 0; i < words.size(); ++i) places |= uint32_t{words[i] == wanted} << 2 * i;
+    return places;
+#endif
+  }
+
+  uint32_t search(Key key, uint32_t tag, uint32_t hash) const {
     for (size_t place = hash >> shift_;; place = (place + 1) & last_) {
-      Slot& slot = slots_[place];
-      if (slot.id == 0 || (slot.tag == tag && keys_.holds(slot.id - 1, key))) return slot;
+      const IdBucket& bucket = buckets_[place];
+      for (uint32_t places = places_of(bucket.tags, tag); places != 0; places &= places - 1) {
+        const uint32_t id = bucket.ids[std::countr_zero(places) / 2];
+        if (id == 0 || keys_.holds(id - 1, key)) return id;
+      }
+      if (bucket.ids.back() == 0) return 0;
     }
   }
 
-  [[gnu::noinline]] uint32_t insert(Key key, uint64_t hash) {
+  uint32_t insert(Key key, uint32_t tag, uint32_t hash) {
     if (keys_.size() == kMostKeys)
       fail(ErrorKind::kValue, "a vocabulary is limited to ", kMostKeys, " entries");
-    if (slots_for(keys_.size() + 1) > last_ + 1) rebuild(keys_.size() + 1);
-    Slot& slot = slot_for(key, hash);
     keys_.add(key);
-    slot = {Keys::tag(key, hash), static_cast<uint32_t>(keys_.size())};
-    return slot.id;
+    const auto id = static_cast<uint32_t>(keys_.size());
+    occupy(tag, hash, id);
+    return id;
   }
 
-  // A second try is a mispredicted branch, which is most of the cost while the table is cached.
+  void occupy(uint32_t tag, uint32_t hash, uint32_t id) {
+    size_t place = hash >> shift_;
+    while (buckets_[place].ids.back() != 0) place = (place + 1) & last_;
+    IdBucket& bucket = buckets_[place];
+    const int slot = std::countr_zero(places_of(bucket.ids, 0)) / 2;
+    bucket.tags[slot] = tag;
+    bucket.ids[slot] = id;
+  }
+
+  // Few keys overflow their buckets at half the load, which a table can afford while it is cached.
   static size_t slots_for(size_t keys) {
-    constexpr size_t kCachedSlots = size_t{1} << 16;
-    return std::max(2 * keys, std::min(8 * keys, kCachedSlots));
+    constexpr size_t kCachedSlots = size_t{1} << 15;
+    return std::max({2 * kRun, keys + keys / 2, std::min(2 * keys + 1, kCachedSlots)});
   }
 
   void rebuild(size_t room) {
-    constexpr size_t kFewestSlots = 512;
-    const size_t count = std::max(kFewestSlots, std::bit_ceil(slots_for(room)));
-    memory_ = std::make_unique<Buffer>(count * sizeof(Slot));
-    slots_ = reinterpret_cast<Slot*>(memory_->data());
-    std::fill_n(slots_, count, Slot{});
+    const size_t count = std::bit_ceil(slots_for(room)) / IdBucket::kSlots;
+    memory_ = std::make_unique<Buffer>(count * sizeof(IdBucket));
+    buckets_ = reinterpret_cast<IdBucket*>(memory_->data());
+    std::fill_n(buckets_, count, IdBucket{});
     last_ = count - 1;
-    shift_ = 64 - std::countr_zero(count);
-    const auto place = [this](size_t i, uint64_t hash) {
-      slot_for(keys_[i], hash) = {Keys::tag(keys_[i], hash), static_cast<uint32_t>(i + 1)};
-    };
-    for (size_t first = 0; first < keys_.size(); first += kRun)
-      with_slots_fetched(std::min(kRun, keys_.size() - first), keys_, place, first);
+    shift_ = 32 - std::countr_zero(count);
+    std::array<Key, kRun> run;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    Run tags;
+    Run hashes;
+    for (size_t first = 0; first < keys_.size(); first += kRun) {
+      const size_t size = std::min(kRun, keys_.size() - first);
+      for (size_t i = 0; i < size; ++i) run[i] = keys_[first + i];
+      keys_.digest({run.data(), size}, seed_, tags.data(), hashes.data());
+      for (size_t i = 0; i < size; ++i) __builtin_prefetch(&buckets_[hashes[i] >> shift_]);
+      for (size_t i = 0; i < size; ++i)
+        occupy(tags[i], hashes[i], static_cast<uint32_t>(first + i + 1));
+    }
   }
 
   Keys keys_;
   std::unique_ptr<Buffer> memory_;
-  Slot* slots_ = nullptr;
+  IdBucket* buckets_ = nullptr;
   size_t last_ = 0;
   int shift_ = 0;
   uint64_t seed_ = id_table_seed();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/ops/field_finder.h"
 #include "headrace/ops/registry.h"
 #include "headrace/ops/table/items.h"
 
@@ -66,8 +67,9 @@ class StackFields final : public ElementStage {
     };
     std::vector<ColumnPtr> columns;
     DType common = DType::kBool;
+    FieldFinder finder;
     for (const std::string& key : keys_) {
-      const ColumnPtr& values = dict.at(key);
+      const ColumnPtr& values = finder.at(dict, key);
       for_field(key, [&] {
         // Without a dtype, mixed rows may differ in their results' types, and are taken one by one.
         columns.push_back(dtype_ ? map_layouts(values, converted) : values);

@@ -1,5 +1,7 @@
 #include "headrace/ops/table/table_kernels.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 
@@ -91,6 +93,81 @@ uint64_t eight_digits_kernel(uint64_t* words, size_t count) {
   return valid == each_byte(0x80) ? all_bits : UINT64_MAX;
 }
 
+// The estimate of the quotient is at most one too low.
+bool short_remainders_kernel(const uint64_t* from, uint64_t* to, size_t count, uint32_t modulus) {
+  size_t at = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<uint64_t> words;
+  const hn::ScalableTag<uint32_t> halves;
+  const auto m = hn::BitCast(halves, hn::Set(words, modulus));
+  const auto inverse = hn::Set(halves, UINT32_MAX / modulus);
+  auto all_bits = hn::Zero(words);
+  for (; at + hn::Lanes(words) <= count; at += hn::Lanes(words)) {
+    const auto x = hn::LoadU(words, from + at);
+    const auto quotient = hn::ShiftRight<32>(hn::MulEven(hn::BitCast(halves, x), inverse));
+    const auto product = hn::MulEven(hn::BitCast(halves, quotient), m);
+    const auto rest = hn::BitCast(halves, hn::Sub(x, product));
+    hn::StoreU(hn::BitCast(words, hn::Min(rest, hn::Sub(rest, m))), words, to + at);
+    all_bits = hn::Or(all_bits, x);
+  }
+  if (!hn::AllTrue(words, hn::Eq(hn::ShiftRight<32>(all_bits), hn::Zero(words)))) return false;
+#endif
+  for (; at < count; ++at) {
+    if (from[at] >> 32 != 0) return false;
+    to[at] = static_cast<uint32_t>(from[at]) % modulus;
+  }
+  return true;
+}
+
+// The compiler vectorises this too.
+uint64_t digest_kernel(std::span<const uint64_t> keys, uint64_t seed, uint32_t* __restrict tags,
+                       uint32_t* __restrict hashes) {
+  uint64_t all_bits = 0;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const auto low = static_cast<uint32_t>(keys[i]);
+    const auto high = static_cast<uint32_t>(keys[i] >> 32);
+    uint32_t hash = (low ^ static_cast<uint32_t>(seed)) * 0x9e3779b1;
+    hash = ((hash ^ hash >> 15) + (high ^ static_cast<uint32_t>(seed >> 32))) * 0x85ebca6b;
+    hashes[i] = (hash ^ hash >> 16) * 0xc2b2ae35;
+    tags[i] = low ^ high;
+    all_bits |= keys[i];
+  }
+  return all_bits;
+}
+
+// A large table misses the cache for most keys, so each bucket is asked for well before its turn.
+size_t probe_kernel(const IdBucket* buckets, int shift, std::span<const uint32_t> tags,
+                    const uint32_t* hashes, uint32_t* __restrict ids, uint32_t* __restrict misses) {
+  constexpr size_t kAhead = 48;
+  const hn::CappedTag<uint32_t, IdBucket::kSlots> words;
+  const size_t count = tags.size();
+  const size_t ahead = std::min(kAhead, count);
+  size_t missed = 0;
+  const auto probe = [&](size_t i) HWY_ATTR {
+    const IdBucket& bucket = buckets[hashes[i] >> shift];
+    const auto tag = hn::Set(words, tags[i]);
+    uint32_t places = 0;
+    for (size_t lane = 0; lane < IdBucket::kSlots; lane += hn::Lanes(words)) {
+      uint64_t found = 0;
+      hn::StoreMaskBits(words, hn::Eq(hn::Load(words, &bucket.tags[lane]), tag),
+                        reinterpret_cast<uint8_t*>(&found));
+      places |= static_cast<uint32_t>(found) << lane;
+    }
+    const uint32_t first = bucket.ids[std::countr_zero(places) & (IdBucket::kSlots - 1)];
+    const uint32_t id = first & -uint32_t{places != 0};
+    ids[i] = id;
+    misses[missed] = static_cast<uint32_t>(i);
+    missed += size_t{id == 0};
+  };
+  for (size_t i = 0; i < ahead; ++i) __builtin_prefetch(&buckets[hashes[i] >> shift]);
+  for (size_t i = 0; i < count - ahead; ++i) {
+    __builtin_prefetch(&buckets[hashes[i + kAhead] >> shift]);
+    probe(i);
+  }
+  for (size_t i = count - ahead; i < count; ++i) probe(i);
+  return missed;
+}
+
 }  // namespace headrace::ops::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -99,6 +176,23 @@ namespace headrace::ops {
 
 HWY_EXPORT(log1p_kernel);
 HWY_EXPORT(eight_digits_kernel);
+HWY_EXPORT(short_remainders_kernel);
+HWY_EXPORT(digest_kernel);
+HWY_EXPORT(probe_kernel);
+
+uint64_t digest_integers(std::span<const uint64_t> keys, uint64_t seed, uint32_t* tags,
+                         uint32_t* hashes) {
+  return HWY_DYNAMIC_DISPATCH(digest_kernel)(keys, seed, tags, hashes);
+}
+
+size_t probe_buckets(const IdBucket* buckets, int shift, std::span<const uint32_t> tags,
+                     const uint32_t* hashes, uint32_t* ids, uint32_t* misses) {
+  return HWY_DYNAMIC_DISPATCH(probe_kernel)(buckets, shift, tags, hashes, ids, misses);
+}
+
+bool short_remainders(const uint64_t* from, uint64_t* to, size_t count, uint32_t modulus) {
+  return HWY_DYNAMIC_DISPATCH(short_remainders_kernel)(from, to, count, modulus);
+}
 
 uint64_t parse_eight_digits(uint64_t* words, size_t count) {
   return HWY_DYNAMIC_DISPATCH(eight_digits_kernel)(words, count);
