@@ -1,7 +1,9 @@
 """Checks an installed wheel, in an environment that has nothing else."""
 
 import base64
+import importlib
 import pathlib
+import subprocess
 import sys
 import tempfile
 
@@ -27,6 +29,21 @@ with tempfile.TemporaryDirectory() as folder:
         ds = headrace.MapDataset.source(headrace.sources.ArrayRecordDataSource(f"{folder}/data"))
         ds = ds.shuffle(1).map(ops.ParseExample({"x": ops.Feature("int64")})).batch(8)
         assert sorted(np.concatenate([batch["x"] for batch in ds])) == list(range(100))
+
+    pipeline = pathlib.Path(folder, "pipeline.yaml")
+    pipeline.write_text("source:\n  CsvDataSource: table.csv\nstages:\n  - batch: 2\n")
+    pathlib.Path(folder, "table.csv").write_text("x\n1\n3\n")
+    table = headrace.load_pipeline(pipeline)
+    assert table.cache().snapshot(f"{folder}/kept")[0]["x"].tolist() == [1, 3]
+    command = pathlib.Path(sys.prefix, "bin", "headrace")
+    for arguments in (
+        ["doctor", pipeline, "--seconds=0.5", f"--html={folder}/page.html"],
+        ["run", sys.executable, "-c", "import grain.python, array_record.python"],
+    ):
+        subprocess.run([command, *arguments], check=True, stdout=subprocess.DEVNULL)
+
+for module in ("experimental", "multiprocessing", "python", "service"):
+    importlib.import_module(f"headrace.{module}")
 
 png = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAAFklEQVR42mPk"
