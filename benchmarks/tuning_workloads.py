@@ -93,6 +93,7 @@ class _Pipeline:
     prepare: Callable[[], Start]
     grid: dict[str, tuple[int, ...]]  # A block counts batches, unless batching comes later.
     cycle: int = 1  # It is measured over whole multiples of this many batches.
+    stretch: int = 1  # Its runs take this many times longer, to outlast what was fetched ahead.
 
     def settings(self) -> list[Setting]:
         points = itertools.product(*self.grid.values())
@@ -109,7 +110,7 @@ _PIPELINES = {
         _waiting, {"block": (1, 8), "tasks_ahead": (20, 60), "threads": (4, 16)}
     ),
     "remote records": _Pipeline(
-        _remote, {"block": (1, 4), "tasks_ahead": (8,), "reads_ahead": (64, 256, 1024)}
+        _remote, {"block": (1, 4), "tasks_ahead": (8,), "reads_ahead": (64, 256, 1024)}, stretch=3
     ),
     "cold local records": _Pipeline(
         _cold, {"block": (1, 8), "tasks_ahead": (8,), "reads_ahead": (1, 512, 4096)}
@@ -177,7 +178,7 @@ def _compare(pipeline: _Pipeline, rounds: int, seconds: float) -> tuple[Setting,
             digests.add(_digest(next(itertools.islice(batches, 2, None))))
             if len(digests) > 1:
                 raise AssertionError(f"The stream differs with {setting}")
-            return _rate_of(batches, duration, pipeline.cycle)
+            return _rate_of(batches, duration * pipeline.stretch, pipeline.cycle)
 
     best = _best_of(pipeline.settings(), measure, time.perf_counter() + 1.1 * rounds * seconds)
     # The winner was partly lucky, so it is measured afresh. Neighbours in time see the same
