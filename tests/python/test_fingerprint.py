@@ -161,8 +161,7 @@ WITHOUT_A_RULE = {
     *("_PartMapDataset", "_SteppingIterDataset", "_SteppingMapDataset"),
     *("CallableIterDataset", "LaneIterDataset", "LeftoversFirstIterDataset", "SampledMapDataset"),
     *("MarkErrorsMapDataset", "SpreadIterDataset", "_Adopted", "_FirstPositions", "_LaneDataset"),
-    *("_MapAllIterDataset", "_Positions", "_Reordering", "_Rewinding", "_StoredIterDataset"),
-    "Positions",
+    *("_MapAllIterDataset", "Positions", "_Reordering", "_Rewinding", "_StoredIterDataset"),
     *("_TapIterDataset", "_WholeIterDataset", "_Wrapped"),
     "HFIterDataset",
 }

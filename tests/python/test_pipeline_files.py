@@ -120,6 +120,14 @@ def test_a_file_gives_what_python_builds(folder, stages, build):
     assert_same(with_stages(folder, *stages), build(rows(folder)))
 
 
+def test_a_cache_lies_beside_the_file_and_leaves_the_stream(folder):
+    for cache in ("cache", "cache: 1MiB", "cache: {limit: 10_000_000, directory: kept}"):
+        assert_same(with_stages(folder, cache, "shuffle: 1"), rows(folder).shuffle(1))
+    assert any((folder / "kept").iterdir())
+    with pytest.raises(ValueError, match="line 5: cache: Cannot cache after `shuffle`"):
+        with_stages(folder, "shuffle: 1", "cache")
+
+
 def test_a_mixture_holds_pipelines(folder):
     text = """
         source:

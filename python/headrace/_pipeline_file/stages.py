@@ -115,6 +115,7 @@ _BY_INDEX: dict[str, Callable[..., Any]] = {
     "split": _split,
     "folds": _folds,
     "balance": MapDataset.balance,
+    "cache": MapDataset.cache,
     "batch_sharded": _batch_sharded,
     "to_iter_dataset": _to_iter_dataset,
 }
