@@ -25,12 +25,12 @@ STORE_DELAY_SECONDS = 0.25
 BATCH = 16
 
 
-def count_up(x: int) -> int:
-    return sum(i * i for i in range(20_000)) + x
+def count_up(x: int, rng: np.random.Generator) -> int:
+    return sum(i * i for i in range(rng.integers(19_000, 21_000))) + x
 
 
-def ask_a_server(x: int) -> int:
-    time.sleep(0.02)
+def ask_a_server(x: int, rng: np.random.Generator) -> int:
+    time.sleep(rng.uniform(0.015, 0.025))
     return x
 
 
@@ -117,15 +117,17 @@ PLANTS = {
         ],
     ),
     "holding the GIL": Plant(
-        "map(count_up)", "gil", [_NUMBERS, _ORDER, "ds = ds.map(cheap).map(count_up)", _BATCH]
+        "random_map(count_up)",
+        "gil",
+        [_NUMBERS, _ORDER, "ds = ds.map(cheap).random_map(count_up)", _BATCH],
     ),
     "waiting": Plant(
-        "map(ask_a_server)",
+        "random_map(ask_a_server)",
         "waiting",
         [
             _NUMBERS,
             _ORDER,
-            "ds = ds.map(ask_a_server).map(cheap)",
+            "ds = ds.random_map(ask_a_server).map(cheap)",
             "ds = ds.to_iter_dataset()",
             _BATCH,
         ],
@@ -164,10 +166,12 @@ def _pasted(lines: list[str], advice: Any) -> list[str]:
     """As someone would who does what the advice says."""
     if advice.where == "at the end of the pipeline":
         return [*lines, advice.code]
-    stage = advice.where.split()[-1].strip("`").removeprefix("map(").removesuffix(")")
+    where, moves, _ = advice.where.partition(", and move")
+    stage = where.split()[-1].strip("`").removeprefix("map(").removesuffix(")")
     (place,) = (number for number, line in enumerate(lines) if stage in line)
     kept = place + advice.where.startswith("right after")
-    return [*lines[:kept], advice.code, *lines[place + 1 :]]
+    before = [line for line in lines[:kept] if not moves or line != _ORDER]
+    return [*before, advice.code, *([_ORDER] if moves else []), *lines[place + 1 :]]
 
 
 def _rate(ds: Any, seconds: float, first_epoch: int) -> float:

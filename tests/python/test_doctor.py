@@ -1,5 +1,6 @@
 """The doctor on real pipelines. Each bottleneck is so large that load cannot change the verdict."""
 
+import collections
 import gc
 import io
 import json
@@ -16,8 +17,9 @@ from PIL import Image
 import headrace as grain
 from headrace import _watching, experimental, ops
 from headrace._cli import main
-from headrace._doctor import examination, graph, trial
+from headrace._doctor import examination, graph, samples, trial
 from headrace._doctor.profile import Profile, source_names
+from headrace._doctor.report import Report
 from headrace._doctor.roles import roles_in
 from support import write_array_record
 
@@ -63,6 +65,17 @@ def profile_of(ds, seconds=0.3):
     roles = list(roles_in(ds, 64))
     with _watching.closely():
         return Profile(trial.measure(lambda: ds, seconds, 60, source_names(roles)), roles, 64)
+
+
+def examined(ds, step_time=None):
+    """With all the time that a busy machine needs, though its runs are short."""
+    found = examination._Examination(ds, step_time, 0.5)
+    found._measure = lambda build, *_: trial.measure(
+        lambda: graph.isolated(build()), 0.1, 60, source_names(found._roles)
+    )
+    found._end += 600
+    with _watching.closely():
+        return found.findings() | {"storage": None}
 
 
 def packed():
@@ -142,7 +155,7 @@ def take(advice, ds):
 def test_decoding_is_named_and_nothing_is_written(photos, tmp_path):
     decoded = photos.map(ops.DecodeImage(None))
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    report = grain.doctor(decoded.shuffle(0).repeat().map(ops.CenterCrop(None, 8)), seconds=3)
+    report = Report(examined(decoded.shuffle(0).repeat().map(ops.CenterCrop(None, 8))))
     found = report.to_json()
 
     assert report.bottleneck.startswith("DecodeImage")
@@ -155,16 +168,77 @@ def test_decoding_is_named_and_nothing_is_written(photos, tmp_path):
 
 def test_a_cache_is_advised_after_the_last_operator_that_is_not_random(photos):
     decoded = photos.map(ops.DecodeImage(None))
-    report = grain.doctor(decoded.random_map(ops.RandomFlip(None), seed=0).repeat(), seconds=3)
-    (advice,) = report.advice
+    report = Report(examined(decoded.random_map(ops.RandomFlip(None), seed=0).repeat()))
+    advice = report.advice[0]
     assert (advice.where, advice.caveat) == ("right after DecodeImage", None)
     np.testing.assert_array_equal(take(advice, decoded)[3], decoded[3])
     assert advice.code in str(report)
 
 
+def test_a_shuffle_before_the_costly_stage_is_to_be_moved():
+    advice = examined(numbers(1000).shuffle(0).repeat(3).map(wait))["advice"]
+    (cache,) = [each for each in advice if "cache" in each["code"]]
+    assert cache["where"] == "right after map(wait), and move `shuffle` and `repeat` after it"
+    assert "seeds" in cache["caveat"]
+    assert samples._records_in(numbers(1000).shuffle(0).repeat(3).map(wait)) == 1000
+
+
+def test_no_cache_is_advised_for_elements_that_it_cannot_keep():
+    found = examined(numbers(1000).map(lambda x: Image.new("L", (1, 1), wait(0))))
+    assert not any("cache" in each["code"] for each in found["advice"])
+    assert any("cannot keep" in note for note in found["notes"])
+
+
+class Passing(grain.IterDataset):
+    def __init__(self, parent):
+        super().__init__(parent)
+        self.source = parent
+
+    def __iter__(self):
+        return iter(self.source)
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_the_users_cache_is_neither_filled_nor_emptied(photos, is_hidden):
+    cached = photos.map(len).cache()
+    first = cached[0]
+    ds = cached.shuffle(0).repeat().to_iter_dataset()
+    found = examined(Passing(ds) if is_hidden else ds)
+    assert "Later epochs make" in found["summary"][-1]
+    assert not any("cache" in each["code"] for each in found["advice"])
+
+    elements = iter(cached)
+    assert list(elements) == [first] * 16
+    (stage,) = [stage for stage in elements.stats().stages if stage.name == "cache"]
+    assert stage.counts["hits"] == {"": 1}
+
+
+def test_no_folder_is_made_for_the_users_cache(tmp_path):
+    grain.doctor(numbers(50).map(cheap).cache(directory=tmp_path / "c"), seconds=0.3, storage=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_shared_job_is_not_joined_from_within_a_users_dataset():
+    ds = Passing(numbers().to_iter_dataset().distribute("127.0.0.1:1", share="job"))
+    assert graph.joins_others(ds.source)
+    assert not graph.joins_others(graph.isolated(ds).source)
+
+
+def test_stages_that_run_ahead_count_only_for_what_is_taken():
+    def usage(name, elements, cpu):
+        stage = trial.Stage(name, 0, name.startswith("map("), False, True, 1)
+        return stage, collections.Counter(copies=1, elements=elements, cpu_seconds=cpu)
+
+    stages = dict([usage("DecodeImage", 400, 1.2), usage("map(f)", 100, 0.7)])
+    run = trial.Run(10, True, 0.1, 100, 0, stages, 0.0, frozenset())
+    decode, function = Profile(run, list(roles_in(numbers(), 2)), 2).rows()
+    assert (decode["elements"], decode["cpu_seconds"]) == pytest.approx((10, 0.03))
+    assert function["share"] == pytest.approx(0.7)
+
+
 def test_a_slow_source_stalls_the_trainer_in_fetching():
     ds = grain.MapDataset.source(SlowSource())
-    report = grain.doctor(ds, step_time=0.001, seconds=4)
+    report = Report(examined(ds, step_time=0.001))
     stall = report.to_json()["stall"]
     assert stall["stalls"]
     assert stall["fetch"] > 0.5

@@ -73,7 +73,13 @@ def test_threads_help_waiting_and_nothing_else():
 def test_workers_add_their_cores_until_the_network_is_full():
     model = Model([Cost("decode", 0.08, threads=2)], 2)
     seconds = [model.with_workers(count, 12.5e6).step_seconds() for count in (1, 2, 16)]
-    assert seconds == pytest.approx([0.04, 0.02, 0.01])
+    assert seconds == pytest.approx([0.04, 0.02, 0.01], 0.01)
+
+
+def test_no_number_of_workers_makes_receiving_free():
+    model = Model([python("f", 100e-6)], 64)
+    assert model.with_workers(8, 0).step_seconds() == pytest.approx(25e-6)
+    assert model.with_processes(64).step_seconds() == pytest.approx(25e-6)
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,13 @@ def test_it_shows_the_figures_and_draws_them_to_scale():
     assert {("prepare", "38.00%", "48.00%"), ("work", "0.00%", "93.00%")} <= set(bars)
 
 
+def test_a_caches_rate_does_not_flatten_the_curves():
+    report = report_with("x")
+    before = [tag for tag in Parsed(report).tags if tag[0] == "circle"]
+    report["predictions"][-1]["rate"] = 1e6
+    assert [tag for tag in Parsed(report).tags if tag[0] == "circle"] == before != []
+
+
 def test_every_name_stays_text_and_nothing_is_fetched():
     plain, hostile = Parsed(report_with("NAME")), Parsed(report_with(HOSTILE))
     assert [tag for tag in hostile.tags if tag[0] != "wbr"] == plain.tags

@@ -17,11 +17,12 @@ from headrace._cli.survey import size_text
 from headrace._doctor import findings, graph, machine, model, remedies, samples, trial
 from headrace._doctor.model import Limit
 from headrace._doctor.profile import Profile, source_names
-from headrace._doctor.remedies import WORTHWHILE_GAIN, Case, Remedy
+from headrace._doctor.remedies import HEADROOM, WORTHWHILE_GAIN, Case, Remedy
 from headrace._doctor.report import Advice, Report, figure
 from headrace._doctor.roles import Role, cores_for, roles_in
 from headrace._doctor.subject import Kind, dataset_of
 from headrace._doctor.trial import Run
+from headrace._lowering import ancestry
 from headrace._map_datasets import SourceMapDataset
 from headrace._tracing import trace
 from headrace.sources._records import RecordDataSource
@@ -54,6 +55,23 @@ def _is_in_memory(node: Any) -> bool:
     return not node._runs_user_code() and not isinstance(node._source, np.memmap)
 
 
+def _room_in(cache: Any) -> float:
+    """The bytes that it may keep. None stands for a cache without arguments."""
+    if cache is not None and (cache._limit or cache._directory):
+        return cache._limit or math.inf
+    return machine.memory_bytes() / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cached:
+    """The epochs after the first, in a pipeline with a cache."""
+
+    run: Run  # With nothing but hits.
+    rate: float  # With the misses too.
+    size: float
+    room: float
+
+
 class _Examination:
     def __init__(self, given: Any, step_time: float | None, seconds: float) -> None:
         self._end = time.perf_counter() + seconds
@@ -64,7 +82,11 @@ class _Examination:
         self._opened = self.ds  # With the inputs of every interleave in sight.
         self._roles = list(roles_in(self.ds, self._cores))
         self._needs_this_thread = False
-        self._rate_with_cache = 0.0
+        sources = [role.node for role in self._roles if role.is_source]
+        # A user's MapDataset stands for a source, whatever lies before it.
+        nodes = [*graph.nodes_of(self.ds), *(node for each in sources for node in ancestry(each))]
+        self._has_cache = any(map(graph.is_cache, nodes))
+        self._process_yield = 1.0  # What worker processes made, of the rate worked out for them.
         self.notes: list[str] = []
 
     def _left(self) -> float:
@@ -81,14 +103,15 @@ class _Examination:
 
     def _try(self, what: str, build: Callable[[], Any], share: float, limit: float) -> Run | None:
         """A variant of the pipeline may fail where the user's own does not."""
-        if self._left() < _SHORTEST_RUN * self._seconds:
-            return None
+        has_time = self._left() >= _SHORTEST_RUN * self._seconds
         try:
-            run = self._measure(build, share, limit)
+            if has_time and (run := self._measure(build, share, limit)).is_steady:
+                return run
         except Exception as error:
             self.notes.append(f"Trying {what} raised {type(error).__name__}: {error}")
             raise _TrialError from error
-        return run if run.is_steady else None
+        self.notes.append(f"There was too little time to try {what}.")
+        return None
 
     def _as_given(self) -> Run:
         try:
@@ -116,9 +139,9 @@ class _Examination:
         return Profile(run, self._roles, self._cores)
 
     def _from_memory(
-        self, cuts: Sequence[Role], sampler: samples.Sampler
-    ) -> tuple[float, float] | None:
-        """The rate with all that they make in a cache, and the bytes which that would take."""
+        self, what: str, cuts: Sequence[Role], sampler: samples.Sampler, share: float = _SHORT_RUN
+    ) -> tuple[Run, float] | None:
+        """A run with all that they make in memory, and the bytes which that would take."""
         sizes = []
 
         def build() -> Any:
@@ -128,10 +151,8 @@ class _Examination:
             return ds
 
         with contextlib.suppress(_TrialError):
-            if (
-                run := self._try("input from memory", build, _SHORT_RUN, _SHORT_LIMIT)
-            ) and run.rate:
-                return run.rate, sizes[0]
+            if run := self._try(what, build, share, share + _SHORT_LIMIT - _SHORT_RUN):
+                return run, sizes[0]
         return None
 
     def _fetching(self) -> list[Role]:
@@ -142,10 +163,10 @@ class _Examination:
         if not (sources := self._fetching()):
             basis = "The sources are in memory already."
             return {"cold_rate": rate, "cached_rate": rate, "basis": basis}, rate
-        cached = self._from_memory(sources, samples.fetched)
+        found = self._from_memory("input from memory", sources, samples.fetched)
         # Two runs differ by chance too, but the sources cannot cost more than their own time.
         most = 1.1 * profile.predict(profile.without({role.name for role in sources}), rate)
-        cached_rate = cached and max(rate, min(cached[0], most))
+        cached_rate = found and max(rate, min(found[0].rate or 0, most))
         cold, lasting, basis = self._cold(sources, profile, rate)
         return {"cold_rate": cold, "cached_rate": cached_rate, "basis": basis}, lasting
 
@@ -179,38 +200,68 @@ class _Examination:
         with contextlib.suppress(_TrialError):
             run = self._try(f"`{advice.code}`", lambda: remedy.apply(self.ds), _TRIAL, _TRIAL_LIMIT)
             rate = run and run.rate
+            if rate and "distribute(" in advice.code:
+                self._process_yield = min(1.0, rate / advice.rate)
             yield dataclasses.replace(advice, rate=rate, tried=True) if rate else advice
 
-    def _cache_advice(self, case: Case) -> Iterator[Advice]:
-        places = case.cache_places()
-        is_allowed = all(remedies.can_cache(place.node) for place in places)
-        sampler = samples.cached if is_allowed else samples.fetched
-        if not places or not (found := self._from_memory(places, sampler)):
-            return
-        rate, size = found
-        room = machine.memory_bytes() / 2
-        if not 0 < size < math.inf:
-            return
-        self._rate_with_cache = rate = model.blended(rate, case.rate, min(1.0, room / size))
-        if is_allowed:
-            yield case.cache_advice(places[0], rate, size, room)
-        elif rate >= WORTHWHILE_GAIN * case.rate:
-            self.notes.append(
-                f"With {places[0].name} before any shuffle, a cache after it could make about "
-                f"{figure(rate)} elements a second. Moving it can change the derived seeds."
-            )
+    def _with_cache(self, places: Sequence[Role], rate: float, room: float) -> _Cached | None:
+        share = min(_MAIN_RUN, 0.6 * self._left() / self._seconds)  # It is the last run.
+        if not places or not (found := self._from_memory("a cache", places, samples.cached, share)):
+            return None
+        run, size = found
+        if not run.rate or not 0 < size < math.inf:
+            return None
+        later = model.blended(max(run.rate, rate), rate, min(1.0, room / size))
+        return _Cached(run, later, size, room)
+
+    def _own_caches(self, rate: float) -> _Cached | None:
+        """The last cache of each branch makes those before it idle."""
+        caches = [role for role in self._roles if graph.is_cache(role.node)]
+        upstream = {id(n) for role in caches for n in graph.nodes_of(role.node._parent)}
+        caches = [role for role in caches if id(role.node) not in upstream]
+        # Each worker has a cache of its own, which a sample cannot stand for.
+        if any(role.processes for role in caches):
+            return None
+        return self._with_cache(caches, rate, sum(_room_in(role.node) for role in caches))
+
+    def _later_epochs(self, cached: _Cached | None) -> str:
+        first = "That is the first epoch, since the doctor leaves the pipeline's cache alone."
+        if cached is None:
+            return first
+        later = f"Later epochs make about {figure(cached.rate)} elements a second"
+        if self._step_time:
+            stalls = model.stall(self._step_time, cached.rate, None).stalls
+            later += ", and stall the trainer too" if stalls else ", and do not stall the trainer"
+        if cached.size > cached.room:
+            return f"{first} {later}: the cache holds {cached.room / cached.size:.0%} of the data."
+        culprit, _ = Profile(cached.run, self._roles, self._cores).model.bottleneck()
+        return f"{first} {later}." + (
+            f" Their costliest stage is {culprit.name}." if culprit else ""
+        )
 
     def _advice(self, case: Case) -> list[Advice]:
         found = [each for remedy in case.remedies() for each in self._tried(remedy)]
-        found += self._cache_advice(case)
         gains = [each for each in found if each.rate >= WORTHWHILE_GAIN * case.rate]
         self.notes += (
             f"`{each.code}` was tried, and made only {figure(each.rate)} elements a second."
             for each in found
             if each not in gains
         )
-        # A cache does nothing for the first epoch, so what helps at once goes first.
-        return gains or list(case.service_advice())
+        return gains
+
+    def _treat(self, case: Case) -> tuple[list[Advice], _Cached | None]:
+        is_slow = case.rate * HEADROOM < case.enough
+        advice = self._advice(case) if is_slow else []
+        elsewhere = list(case.service_advice()) if is_slow and not advice else []
+        if self._has_cache:
+            cached = self._own_caches(case.rate)
+            suffices = cached and cached.rate * HEADROOM >= case.enough
+            return advice + ([] if suffices else elsewhere), cached
+        places = case.cache_places()
+        cached = self._with_cache(places, case.rate, _room_in(None))
+        if cached and is_slow and cached.rate >= WORTHWHILE_GAIN * case.rate:
+            advice += case.cache_advice(places, cached.rate, cached.size, cached.room)
+        return advice + elsewhere, cached
 
     def findings(self) -> dict[str, Any]:
         if any(graph.joins_others(role.node) for role in self._roles):
@@ -226,26 +277,32 @@ class _Examination:
         limit = Limit.UNKNOWN if is_slight or not name else limit
 
         rates: dict[str, Any] = {"cold_rate": None, "cached_rate": None, "basis": ""}
-        stall, advice, predictions = None, [], []
+        stall, cached, advice, predictions = None, None, [], []
         if run.rate is not None:
             rates, lasting = self._input(profile, run.rate)
-            predictions = list(findings.predictions(profile, run.rate))
             step, inline = self._step_time, profile.inline_seconds()
             stall = model.stall(step, lasting, rates["cached_rate"], inline) if step else None
             if step and stall and stall.stalls and run.rate * (step + inline) > WORTHWHILE_GAIN:
                 is_dataset = self._kind is Kind.DATASET
                 advice += [remedies.prefetch_advice(run.rate, inline)] if is_dataset else []
-            if culprit is not None and (not step or run.rate * step < 1):
-                enough = 1.2 / step if step else math.inf
+            if culprit is not None:
+                enough = HEADROOM / step if step else math.inf
                 case = (self.ds, self._kind, self._roles, profile, run.rate, enough, culprit, limit)
-                advice = self._advice(Case(*case)) + advice
-            fetched = rates["cached_rate"] if self._fetching() else None
-            if best := max(self._rate_with_cache, fetched or 0):
-                predictions.append({"resource": "cache", "amount": 1, "rate": max(best, run.rate)})
+                treatment, cached = self._treat(Case(*case))
+                advice = treatment + advice
+                of_sources = rates["cached_rate"] if culprit.is_source else None
+                if best := cached.rate if cached else of_sources:
+                    predictions.append({"resource": "cache", "amount": 1, "rate": best})
+            predictions[:0] = findings.predictions(profile, run.rate, self._process_yield)
 
+        summary = list(findings.summary(run, stall, name, limit))
+        if stall and not stall.stalls and rates["cold_rate"] * stall.step_seconds < 0.9:
+            summary.append("It may stall in a first epoch, while the files come from the disk.")
+        if self._has_cache and run.rate:
+            summary.append(self._later_epochs(cached))
         held = min(1.0, profile.gil_share())
         return {
-            "summary": list(findings.summary(run, stall, name, limit)),
+            "summary": summary,
             "rate": run.rate,
             "first_element_seconds": run.first_seconds,
             "cores": self._cores,

@@ -41,7 +41,7 @@ def summary(run: Run, stall: Stall | None, culprit: str | None, limit: Limit) ->
         yield "The GIL is not the limit."
 
 
-def predictions(profile: Profile, rate: float) -> Iterator[dict[str, Any]]:
+def predictions(profile: Profile, rate: float, process_yield: float) -> Iterator[dict[str, Any]]:
     model, size = profile.model, profile.output_bytes()
     scales = [model.cores * factor for factor in (1, 2, 4, 8)]
     curves = {
@@ -51,12 +51,14 @@ def predictions(profile: Profile, rate: float) -> Iterator[dict[str, Any]]:
             count: model.with_processes(count).with_cores(max(count, model.cores))
             for count in (2, 4, 8, 16)
             if any(cost.runs_python and cost.is_movable for cost in model.costs)
+            if not model.remote_cores
         },
         "workers": {count: model.with_workers(count, size) for count in (1, 2, 4, 8)},
     }
     for resource, curve in curves.items():
+        start = rate if resource == "cores" else rate * process_yield
         for amount, changed in curve.items():
-            yield {"resource": resource, "amount": amount, "rate": profile.predict(changed, rate)}
+            yield {"resource": resource, "amount": amount, "rate": profile.predict(changed, start)}
 
 
 def notes(run: Run, profile: Profile) -> Iterator[str]:
@@ -72,6 +74,11 @@ def notes(run: Run, profile: Profile) -> Iterator[str]:
         yield (
             "Starting up or handing elements over takes most of the time, so more hardware is not "
             "predicted to help. Larger batches may."
+        )
+    if profile.model.remote_cores:
+        yield (
+            f"The service kept about {profile.model.remote_cores} cores busy for this job. On its "
+            "workers, waits for a core or the GIL count as other waits do."
         )
     queued = profile.crowding * profile.cores_busy
     if queued > 0.2 and profile.cores_busy < 0.7 * profile.model.cores:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import cloudpickle
@@ -20,6 +20,11 @@ _LARGEST_COPY = 4 << 20
 
 def is_ours(node: Any) -> bool:
     return type(node).__module__.startswith("headrace.")
+
+
+def is_cache(node: Any) -> bool:
+    """Trials leave these out: a copy shares its store, and would put a sample's elements there."""
+    return getattr(type(node), "_is_cache", None) is True
 
 
 def _is_list(inputs: Any) -> bool:
@@ -44,10 +49,21 @@ def nodes_of(ds: Any) -> Iterator[Any]:
         pending.extend(inputs_of(node))
 
 
+def _with_parents(node: Any, parents: list[Any]) -> Any:
+    """A user's class may know its parents by other names too."""
+    new = dict(zip(map(id, node._parents), parents, strict=True))
+    clone = copy.copy(node)
+    vars(clone).update({name: new[id(old)] for name, old in vars(node).items() if id(old) in new})
+    clone._parents = tuple(parents)
+    return clone
+
+
 def rebuilt(ds: Any, change: Callable[[Any, Any], Any]) -> Any:
-    """A copy in which `change(node, copy of it)` stands for each node. Users' are not entered."""
+    """A copy in which `change(node, copy of it)` stands for each node."""
     if not is_ours(ds):
-        return change(ds, ds)
+        if not ds._parents or hasattr(type(ds), "__del__"):
+            return change(ds, ds)
+        return change(ds, _with_parents(ds, [rebuilt(each, change) for each in ds._parents]))
     clone = copy.copy(ds)
     inputs = [rebuilt(each, change) for each in inputs_of(ds)]
     if isinstance(ds, InterleaveIterDataset) and inputs:
@@ -70,15 +86,20 @@ class _SmallFile:
 
 
 class _CopyCheck(cloudpickle.Pickler):  # type: ignore[misc]
-    def persistent_id(self, value: Any) -> None:
+    def __init__(self, settled: Container[int]) -> None:
+        super().__init__(_SmallFile())
+        self._settled = settled
+
+    def persistent_id(self, value: Any) -> int | None:
         if hasattr(type(value), "__del__"):
             raise TypeError("dropping a copy could close or delete what the original needs")
+        return 0 if id(value) in self._settled else None
 
 
 def _own(code: Any, memo: dict[int, Any]) -> Any:
     """The user's object or function with state of its own, if that is small and can be copied."""
     try:
-        _CopyCheck(_SmallFile()).dump(code)
+        _CopyCheck(memo).dump(code)
         if not isinstance(code, types.FunctionType) or not code.__closure__:
             return copy.deepcopy(code, memo)
         for cell in code.__closure__:
@@ -93,12 +114,15 @@ def _own(code: Any, memo: dict[int, Any]) -> Any:
 
 
 def isolated(ds: Any) -> Any:
-    """A copy whose run leaves no trace in a filter's memory, or in the jobs of a service."""
+    """A copy whose run leaves no trace in a filter's memory, a cache, or the jobs of a service."""
     memo: dict[int, Any] = {}
 
     def change(node: Any, clone: Any) -> Any:
+        if is_cache(node) and not getattr(node, "_is_sample", False):
+            return clone._parent
         if not is_ours(node):
-            return _own(node, memo)
+            memo.update({id(parent): parent for parent in clone._parents})
+            return _own(clone, memo)
         step = getattr(node, "_step", None)
         if step is not None and step.operator is None:
             clone._step = dataclasses.replace(step, transform=_own(step.transform, memo))
@@ -112,10 +136,14 @@ def isolated(ds: Any) -> Any:
     return rebuilt(ds, change)
 
 
+def is_served(node: Any) -> bool:
+    """Whether what it reads runs on the service's workers."""
+    return isinstance(node, _Distributed) and node._placement.address is not None
+
+
 def joins_others(node: Any) -> bool:
     """Whether it reads a stream of the service along with other consumers."""
-    place = node._placement if isinstance(node, _Distributed) else None
-    return bool(place and place.address and (place.shard or place.share))
+    return is_served(node) and bool(node._placement.shard or node._placement.share)
 
 
 def hides_inputs(node: Any) -> bool:

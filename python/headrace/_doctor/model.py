@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 # A crew's threads look busy too while they queue for a core or the GIL, so those come first.
 _CREW_DOUBT = 0.7
-NETWORK_BYTES_PER_SECOND = 1.25e9
+_NETWORK_BYTES_PER_SECOND = 1.25e9
+_RECEIVING_SECONDS = 25e-6  # The least that a consumer spends on an element from another process.
 
 
 class Limit(enum.StrEnum):
@@ -46,6 +47,9 @@ class Cost:
     def time(self) -> float:
         """Waits that overlap count once."""
         return self.cpu + self.wait / self.width
+
+
+_RECEIVING = Cost("receiving", 0.0, wait=_RECEIVING_SECONDS, is_pooled=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,12 +123,13 @@ class Model:
             threads = max(1, cost.width // processes) if is_shared else cost.threads
             return dataclasses.replace(cost, processes=processes, threads=threads)
 
-        return dataclasses.replace(self, costs=list(map(moved, self.costs)))
+        return dataclasses.replace(self, costs=[*map(moved, self.costs), _RECEIVING])
 
     def with_workers(self, workers: int, bytes_sent: float) -> "Model":
         """With that many service workers, each with this machine's cores."""
         cores = workers * self.cores
-        network = Cost("network", 0.0, wait=bytes_sent / NETWORK_BYTES_PER_SECOND, is_pooled=False)
+        wait = bytes_sent / _NETWORK_BYTES_PER_SECOND
+        network = Cost("network", 0.0, wait=wait, is_pooled=False)
         return Model([*self.with_processes(cores).costs, network], self.cores, cores)
 
 

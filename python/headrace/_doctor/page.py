@@ -42,7 +42,9 @@ def _share(share: float) -> str:
 
 
 def _gain(rate: float | None, now: float | None) -> str:
-    return f", {rate / now:.1f}\N{MULTIPLICATION SIGN} as fast" if rate and now else ""
+    return (
+        f", {figure(round(rate / now, 1))}\N{MULTIPLICATION SIGN} as fast" if rate and now else ""
+    )
 
 
 def _part(value: float | None, whole: float) -> float:
@@ -119,7 +121,7 @@ def _advice(report: Json) -> Markup | None:
         )
         for advice in report["advice"]
     ]
-    hint = "The best comes first. A click selects the code."
+    hint = "What helps at once on this machine comes first. A click selects the code."
     return _section("What to do", hint, *entries) if entries else None
 
 
@@ -200,7 +202,9 @@ def _predictions(report: Json) -> Markup | None:
         return None
     levels = [("now", report["rate"], "now"), ("needed", _needed_rate(report), "the trainer needs")]
     marks = [(colour, rate) for colour, rate, _ in levels if rate]
-    top = max([row["rate"] for row in rows] + [rate for _, rate in marks])
+    # A cache's rate is not drawn, and would flatten the curves.
+    drawn = [row["rate"] for row in rows if row["resource"] in _RESOURCES]
+    top = max(drawn + [rate for _, rate in marks], default=0)
     charts = []
     for resource, title in _RESOURCES.items():
         own = [row for row in rows if row["resource"] == resource]

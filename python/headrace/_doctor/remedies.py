@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from headrace._cli.survey import size_text
 from headrace._dataset import MapDataset
 from headrace._doctor import graph
 from headrace._doctor.model import Cost, Limit, Model
@@ -20,7 +21,8 @@ from headrace._streams import ThreadLanesIterDataset
 from headrace._workers._distribute import _Distributed
 
 WORTHWHILE_GAIN = 1.15
-PURE = "needs pure functions, whose results depend on their arguments alone"
+HEADROOM = 1.2  # Advice aims at this much more than the trainer needs.
+_IF_PURE = "The stream stays the same if your functions are pure: only their arguments count."
 _THREADS = (16, 32, 64, 128)
 _PROCESSES_THAT_WAIT = 8
 _AT_THE_END = "at the end of the pipeline"
@@ -83,7 +85,7 @@ class Case:
 
     def _processes(self) -> Remedy | None:
         culprit, model = self.culprit, self.profile.model
-        if not culprit.runs_python and self.limit is not Limit.SERIAL:
+        if model.remote_cores or (not culprit.runs_python and self.limit is not Limit.SERIAL):
             return None
         waits = self.limit in (Limit.WAITING, Limit.STORAGE)
         most = max(model.cores, _PROCESSES_THAT_WAIT if waits else 0)
@@ -109,38 +111,52 @@ class Case:
         return Remedy(Advice(code, where, rate, False, reason, caveat), apply)
 
     def _spelling(self, count: int, as_lanes: bool) -> tuple[str, str, str]:
-        pure = f"The stream stays the same, but that {PURE}."
         if self.kind is not Kind.DATASET:
             caveat = _REORDERS if self.kind is Kind.LOADER else _COPIES
             return f"{_WORKERS_ARGUMENT[self.kind]}={count}", _IN_THE_LOADER, caveat
         if any(isinstance(role.node, _Distributed) for role in self.roles):
-            return f"processes={count}", "among the arguments of `distribute`", pure
+            return f"processes={count}", "among the arguments of `distribute`", _IF_PURE
         if self.culprit.processes:
             return f"num_workers={count}", "in the options of `mp_prefetch`", _REORDERS
         if as_lanes:
             options = f"MultiprocessingOptions({count})"
             code = f"from headrace import MultiprocessingOptions; ds = ds.mp_prefetch({options})"
             return code, _AT_THE_END, _REORDERS
-        return f"ds = ds.distribute(processes={count})", _AT_THE_END, pure
+        return f"ds = ds.distribute(processes={count})", _AT_THE_END, _IF_PURE
 
     def cache_places(self) -> list[Role]:
-        """Right after the culprit, or after the last of its fused operators that is not random."""
+        """Right after the culprit, or else after the last stage that is the same in every epoch."""
         name = self.culprit.name
         names = [name] if self.culprit.runs_python else re.findall(r"\w+", name)
-        places = [role for role in self.roles if role.name in names and _is_by_record(role.node)]
-        has_one = any("Cache" in role.name and graph.is_ours(role.node) for role in self.roles)
-        if has_one or self.kind is not Kind.DATASET or any(role.processes for role in places):
+        steady = [
+            role
+            for role in self.roles
+            if role.function is not None or role.is_source or role.name in names
+            if _is_by_record(role.node)
+        ]
+        places = [role for role in steady if role.name in names] or steady
+        if self.kind is not Kind.DATASET or any(role.processes for role in places):
             return []
         return [role for role in places if role.name == places[0].name]
 
-    def cache_advice(self, place: Role, rate: float, size: float, room: float) -> Advice:
-        limit = f'"{math.ceil(min(1.25 * size, room) / 1e6)}MB"'
-        held = "them all" if size <= room else f"the {room / size:.0%} of them that fit in memory"
-        reason = f"From the second epoch on, the results of {place.name} are kept: {held}."
-        caveat = f"The stream stays the same, but that {PURE}."
-        is_native = not any(each._runs_user_code() for each in graph.nodes_of(place.node))
-        code, where = f"ds = ds.cache(limit={limit})", f"right after {place.name}"
-        return Advice(code, where, rate, True, reason, None if is_native else caveat)
+    def cache_advice(
+        self, places: Sequence[Role], rate: float, size: float, room: float
+    ) -> Iterator[Advice]:
+        """Nothing where more than reordering is in a cache's way."""
+        name, nodes = places[0].name, [n for place in places for n in graph.nodes_of(place.node)]
+        where = f"right after {name}"
+        caveats = [_IF_PURE] if any(node._runs_user_code() for node in nodes) else []
+        if not all(_can_cache(place.node) for place in places):
+            if any(len(node.parents) > 1 for node in nodes):
+                return
+            where += ", and move `shuffle` and `repeat` after it"
+            caveats.append("Moving a stage changes the seeds that are derived from `seed`.")
+        held = "them all" if size <= room else f"the {room / size:.0%} of them that fit"
+        reason = (
+            f"From the second epoch on, the results of {name} come from memory. They take about "
+            f"{size_text(size)}, and a cache keeps {held}."
+        )
+        yield Advice("ds = ds.cache()", where, rate, True, reason, " ".join(caveats) or None)
 
     def service_advice(self) -> Iterator[Advice]:
         """For a machine whose cores are all in use."""
@@ -152,11 +168,14 @@ class Case:
         amounts = range(2, 5 if math.isinf(self.enough) else 65)
         count, rate = self._least(amounts, lambda n: model.with_workers(n, size))
         if rate >= WORTHWHILE_GAIN * self.rate:
-            reason = f"This machine's cores are all in use. It takes {count} workers like it."
-            caveat = f"The stream stays the same, but that {PURE}."
-            yield Advice(
-                'ds = ds.distribute("HOST:5050")', _AT_THE_END, rate, False, reason, caveat
+            reason = (
+                f"This machine's cores are all in use. The rate is for {count} workers like it."
             )
+            if rate < self.enough / HEADROOM < math.inf:
+                reason += " Further ones add little."
+            runs_python = any(cost.runs_python for cost in model.costs)
+            code, caveat = 'ds = ds.distribute("HOST:5050")', _IF_PURE if runs_python else None
+            yield Advice(code, _AT_THE_END, rate, False, reason, caveat)
 
 
 def prefetch_advice(rate: float, inline: float) -> Advice:
@@ -176,17 +195,18 @@ def _is_by_record(ds: Any) -> bool:
     """Whether every epoch has the same elements, in whatever order."""
     for node in graph.nodes_of(ds):
         step = getattr(node, "_step", None)
-        if not isinstance(node, MapDataset) or isinstance(node, BatchMapDataset):
+        is_known = isinstance(node, MapDataset) and graph.is_ours(node)
+        if not is_known or isinstance(node, BatchMapDataset):
             return False
         if step is not None and step.method not in ("map", "filter"):
             return False
     return True
 
 
-def can_cache(node: Any) -> bool:
+def _can_cache(node: MapDataset[Any]) -> bool:
     try:
         node.cache()
-    except (AttributeError, ValueError):  # A stream has no `cache`.
+    except ValueError:
         return False
     return True
 

@@ -62,7 +62,7 @@ class Report:
     Attributes:
         bottleneck: The stage's name, as in `explain()`; None if no stage did any work.
         rate: None if no element came in time.
-        advice: What helps at once comes before a cache.
+        advice: What helps at once comes first, then a cache, then other machines.
     """
 
     def __init__(self, findings: dict[str, Any]) -> None:

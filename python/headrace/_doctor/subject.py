@@ -25,6 +25,11 @@ def dataset_of(given: Any) -> tuple[Any, Kind]:
     adapter = sys.modules.get("headrace.torch")
     if adapter is not None and isinstance(given, adapter.DataLoader):
         return _of_torch_loader(given), Kind.TORCH_LOADER
+    if (data := sys.modules.get("torch.utils.data")) and isinstance(given, data.DataLoader):
+        raise TypeError(
+            "The doctor cannot see into PyTorch's own DataLoader. Give it a "
+            "`headrace.torch.DataLoader`, which takes the same arguments."
+        )
     raise TypeError(
         "The doctor examines a MapDataset, an IterDataset or a DataLoader of Headrace's, not a "
         f"{type(given).__name__}. Wrap a source or a sequence in `MapDataset.source`."

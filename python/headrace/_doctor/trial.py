@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from headrace import _watching
 from headrace._iter_datasets import CappedIterDataset
 from headrace._iterator import pools_of
 from headrace._report import TIMES, StageStats
@@ -34,7 +35,7 @@ class Stage:
     occurrence: int
 
 
-COUNTERS = ("elements", "bytes", *TIMES)
+COUNTERS = ("elements", "bytes", "skips", *TIMES)
 Usage = dict[Stage, collections.Counter[str]]
 
 
@@ -48,6 +49,7 @@ class Run:
     elements: int
     passes: int  # Whole ones.
     usage: Usage
+    gil_held: float  # The share of the time, in this process, since the first element.
     stuck_in: frozenset[Any]  # The code that threads were in, if no element came.
 
 
@@ -136,6 +138,7 @@ class _Consumer:
         self._count = self._passes = 0
         self._of_passes: Usage = {}
         self._at_first: Usage = {}
+        self._gil_at_first = _watching.gil_times()
         self._warm: tuple[float, int, Usage] | None = None  # When, at which mark, and the usage.
 
     def _usage(self) -> Usage:
@@ -147,7 +150,7 @@ class _Consumer:
             self._marks.append((now, self._count))
             elapsed = now - self._marks[0][0]
             if len(self._marks) == 1:
-                self._at_first = self._usage()
+                self._at_first, self._gil_at_first = self._usage(), _watching.gil_times()
             if self._warm is None and elapsed >= _WARM_UP * self._seconds:
                 self._warm = (now, len(self._marks) - 1, self._usage())
             return self.result is not None or (elapsed >= self._seconds and self._is_warm())
@@ -203,6 +206,7 @@ class _Consumer:
             now = time.perf_counter() - self._start
             since, first, earlier = self._beginning()
             marks = [(at - since, count) for at, count in self._marks[first:]]
+            before, gil = self._gil_at_first, _watching.gil_times()
             self.result = Run(
                 rate=rate_of(marks),
                 is_steady=self._is_warm(),
@@ -210,6 +214,7 @@ class _Consumer:
                 elements=self._count,
                 passes=self._passes,
                 usage=_combined(self._usage(), earlier, -1, 1 / (now - since)),
+                gil_held=(gil.held - before.held) / max(1e-9, gil.watched - before.watched),
                 stuck_in=frozenset() if self._marks else _running_code(),
             )
 
