@@ -149,3 +149,12 @@ def test_a_dataset_that_uses_the_epoch_is_not_advised():
 
     report = compare_cuts(Counting(), 0.1)
     assert [cut["after"] for cut in report["cuts"]] == [None]
+
+
+def test_trials_put_no_sample_in_a_cache():
+    ds = MapDataset.range(5000).map(abs).cache().map(str)
+    assert cuts_of(ds)[-1].after == "map(str)"
+    sample = MapDataset.range(1).repeat(5000)
+    for cut in cuts_of(ds):
+        assert len(set(cut.reading(cut.stored(sample)))) == 1
+    assert list(ds) == list(map(str, range(5000)))
