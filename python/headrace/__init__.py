@@ -75,8 +75,8 @@ __version_info__ = (0, 1, 0)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> ModuleType:
-        """The larger submodules load on first use. `torch` needs PyTorch."""
-        if name in ("experimental", "multiprocessing", "python", "service", "torch"):
+        """The larger submodules load on first use. `beam` and `torch` need those packages."""
+        if name in ("beam", "experimental", "multiprocessing", "python", "service", "torch"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

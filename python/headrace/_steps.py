@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace import _native, transforms
 from headrace.ops._operator import NativeTransform, Operator, RandomOperator
+from headrace.ops._tokens import Chunk
 
 _KINDS = {
     "map": _native.StepKind.MAP,
@@ -19,6 +20,7 @@ _KINDS = {
     "random_map": _native.StepKind.RANDOM_MAP,
     "filter": _native.StepKind.FILTER,
 }
+_METHODS: dict[type, str] = {Operator: "map", RandomOperator: "random_map", Chunk: "flat_map"}
 _INTERFACES: dict[str, type] = {
     "map": transforms.Map,
     "map_with_index": transforms.MapWithIndex,
@@ -58,9 +60,9 @@ class Step:
                 f"`{self.method}` needs a function, or an object with a `{self.method}` method, "
                 f"not {self.transform!r}"
             )
-        if isinstance(self.transform, Operator | RandomOperator):
-            right = "map" if isinstance(self.transform, Operator) else "random_map"
-            if self.method != right and self.method in ("map", "random_map"):
+        for kind, right in _METHODS.items():
+            is_wrong = isinstance(self.transform, kind) and self.method != right
+            if is_wrong and self.method in ("map", "random_map"):
                 raise TypeError(f"{name_of(self.transform)} is for `{right}`, not `{self.method}`")
         if self.method == "random_map":
             if self.seed is None:

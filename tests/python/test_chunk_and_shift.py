@@ -195,6 +195,8 @@ def test_what_cannot_be_cut_is_refused_in_its_turn(element, error, message):
 
 
 def test_the_limits_of_chunk_are_named():
+    with pytest.raises(TypeError, match="Chunk is for `flat_map`, not `map`"):
+        headrace.MapDataset.range(1).map(ops.Chunk("tokens", 2))
     with pytest.raises(ValueError, match="length must be positive"):
         ops.Chunk("x", 0)
     with pytest.raises(ValueError, match="3 chunks, which exceeds the max_fan_out of 2"):

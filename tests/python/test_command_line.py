@@ -80,6 +80,8 @@ def test_run_passes_arguments_and_the_search_path_on():
     output = headrace("run", "--", *script_command(code, *arguments), env=environment).stdout
     assert output == f"{arguments} {search_path}\n"
     assert "no-such-program" in headrace("run", "no-such-program", status=127).stderr
+    assert "headrace run python" in headrace("run", "train.py", status=127).stderr
+    assert "show the first records" in headrace(status=2).stderr
     assert "name a command" in headrace("run", status=2).stderr
 
 

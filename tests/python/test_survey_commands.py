@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import stores
-from headrace import _cli, _storage, records
+from headrace import MapDataset, _cli, _storage, ops, records, sources
 from support import write_array_record
 
 COUNT = 40
@@ -305,3 +305,19 @@ def test_a_closed_pipe_is_no_error(run):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_snapshot_stands_for_its_elements(run):
+    MapDataset.source([{"x": index} for index in range(COUNT)]).snapshot("kept")
+    assert [each["records"] for each in run("inspect", "kept", "--json")["datasets"]] == [COUNT]
+    assert run("verify", "kept", "--json")["records"] == COUNT
+    assert run("head", "kept", "--json")["records"][3]["value"] == {"x": 3}
+
+    run("convert", "kept/", "-o", "out")
+    converted = map(ops.ParseExample(), sources.ArrayRecordDataSource("out/kept.array_record"))
+    assert [each["x"][0] for each in converted] == list(range(COUNT))
+    with pytest.raises(ValueError, match="kept is a snapshot"):
+        records.convert("kept", "other")
+
+    next(pathlib.Path("kept").glob("*.array_record")).unlink()
+    assert "is missing" in run("verify", "kept", status=1)

@@ -47,7 +47,8 @@ def _run(arguments: argparse.Namespace) -> int:
     try:
         os.execvpe(command[0], command, os.environ | {"PYTHONPATH": _alias.search_path(True)})
     except OSError as error:
-        print(f"headrace run: {command[0]}: {error.strerror}", file=sys.stderr)
+        hint = "; a script needs `headrace run python ...`" * command[0].endswith(".py")
+        print(f"headrace run: {command[0]}: {error.strerror}{hint}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
@@ -67,7 +68,10 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
+    parser = make_parser()
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.exit(2, parser.format_help())
+    arguments = parser.parse_args(argv)
     try:
         return int(arguments.action(arguments))
     except KeyboardInterrupt:

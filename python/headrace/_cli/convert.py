@@ -76,17 +76,18 @@ def _convert(arguments: argparse.Namespace) -> int:
         print(json.dumps({"files": files, "records": records, "verified": arguments.verify}))
     else:
         remarks = f", {kept} of them kept from before" * bool(kept) + ", verified" * policy.verify
-        print(f"{arguments.output}: {records:,} records in {len(outcomes)} shards{remarks}")
+        total = f"{survey.counted(records, 'record')} in {survey.counted(len(outcomes), 'shard')}"
+        print(f"{arguments.output}: {total}{remarks}")
     return 0
 
 
 def _write(pipeline: Any, encoding: Any, arguments: argparse.Namespace) -> list[Any]:
-    """The files take the pipeline file's name."""
+    """The files take the name of the pipeline file or snapshot."""
     from headrace._convert import datasets, jobs
 
     if arguments.verify or arguments.input_format:
-        raise ValueError("--verify and --input-format are for data, not for a pipeline file")
-    stem = os.path.splitext(os.path.basename(arguments.inputs[0]))[0]
+        raise ValueError("--verify and --input-format are not for a pipeline file or a snapshot")
+    stem = os.path.splitext(os.path.basename(arguments.inputs[0].rstrip("/")))[0]
     shards = "" if arguments.shards is None else f"@{arguments.shards}"
     name = f"{stem}.{encoding.format}{encoding.ending}{shards}"
     path = _storage.as_path(os.path.join(arguments.output, name))

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _inspect(arguments: argparse.Namespace) -> Report:
     """Files of one format make one dataset, and so does each folder and each CSV table."""
     groups: dict[object, list[Input]] = collections.defaultdict(list)
-    for each in detect(arguments.inputs, arguments.format):
+    for each in detect(survey.data_inputs(arguments.inputs), arguments.format):
         survey.refuse_split(each, arguments.split)
         is_folder = each.format in (Format.TFDS, Format.IMAGE_FOLDER)
         table = () if each.table is None else each.table.dtypes

@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace import _native, _storage, ops
 from headrace._errors import DataError
-from headrace.sources._detect import Format, Input
+from headrace.sources._detect import Format, Input, is_snapshot
 from headrace.sources._tfds import readable_format
 from headrace.sources._tfds_folder import TfdsFolder
 
@@ -102,6 +102,14 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
     widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
     for row in cells:
         yield (indent + "  ".join(map(str.ljust, row, widths))).rstrip()
+
+
+def data_inputs(inputs: Sequence[str]) -> list[str]:
+    """A snapshot stands for its shards. One that is not whole is a DataError."""
+    from headrace._snapshot.dataset import shard_paths
+
+    files = (shard_paths(each) if is_snapshot(each) else [each] for each in inputs)
+    return [file for some in files for file in some]
 
 
 def refuse_split(each: Input, split: str | None) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 
 from headrace._dataset import IterDataset, MapDataset
 from headrace._loader import DataLoader
+from headrace._snapshot import load_snapshot
+from headrace.sources._detect import is_snapshot
 
 _DATASETS = (MapDataset, IterDataset, DataLoader)
 
@@ -30,11 +32,11 @@ def is_pipeline_file(path: str) -> bool:
 
 
 def pipeline_among(inputs: list[str], arguments: argparse.Namespace) -> Any:
-    """The dataset, if the one input is a pipeline file; None if all are data."""
+    """The dataset, if the one input is a pipeline file or a snapshot; None if all are data."""
     if not any(map(is_pipeline_file, inputs)):
         if arguments.set or arguments.allow:
             raise ValueError("--set and --allow are for a pipeline file, which ends in .yaml")
-        return None
+        return load_snapshot(inputs[0]) if len(inputs) == 1 and is_snapshot(inputs[0]) else None
     if len(inputs) > 1:
         raise ValueError("a pipeline file must be the only input")
     return dataset_at(inputs[0], arguments)
@@ -55,6 +57,8 @@ def dataset_at(target: str, arguments: argparse.Namespace | None = None) -> Any:
     module = import_file(file or target)
     found = _named(module, file, name) if name else _only_pipeline(module, file)
     if not isinstance(found, _DATASETS):
+        if type(found).__module__.startswith("grain."):
+            raise ValueError(f"{target} uses Grain itself; put `headrace run` before this command")
         raise ValueError(f"{target} gives a {type(found).__name__}, not a dataset")
     return found
 

@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _verify(arguments: argparse.Namespace) -> Report:
     jobs = [
         job
-        for found in expand(arguments.inputs, arguments.format)
+        for found in expand(survey.data_inputs(arguments.inputs), arguments.format)
         for job in _jobs(found, arguments.split)
     ]
     threads = len(os.sched_getaffinity(0))

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from headrace import _native
+from headrace import _native, _storage
 from headrace._dataset import MapDataset
 from headrace._errors import DataError
 from headrace._lowering import Lowering
@@ -77,6 +77,12 @@ def dataset_of(folder: Folder, contents: manifest.Manifest) -> SnapshotMapDatase
     )
     ds._seeds_upstream = contents.seeds
     return ds
+
+
+def shard_paths(path: str) -> list[str]:
+    """Those of a whole snapshot."""
+    load(path)
+    return [_storage.join(path, shard.name) for shard in manifest.read(path).shards]
 
 
 def load(path: str) -> MapDataset[Any]:

@@ -26,7 +26,10 @@ def serve(bell: int) -> None:
     try:
         from fsspec.asyn import get_loop
     except ImportError as error:
-        raise ImportError("URLs need `pip install fsspec`.") from error
+        raise ImportError(
+            "URLs need fsspec: `pip install gcsfs` for gs://, `pip install s3fs` for s3://, "
+            "or `pip install 'fsspec[http]'` for https://"
+        ) from error
 
     loop = get_loop()
     _servers.append(server := _Server(loop, bell))

@@ -16,6 +16,7 @@ from typing import Any
 
 from headrace import _native, _storage, sources
 from headrace._errors import DataError, file_error
+from headrace._snapshot import manifest
 from headrace.sources._csv import column_names_in
 from headrace.sources._image_folder import _EXTENSIONS as _IMAGE_ENDINGS
 from headrace.sources._paths import Paths, Shard, find_shards
@@ -151,6 +152,10 @@ def open_source(inputs: Sequence[Input], split: str | None = None) -> Any:
     return getattr(sources, _FILE_SOURCES[first.format])(parts)
 
 
+def is_snapshot(path: str) -> bool:
+    return _is_folder(path) and _storage.exists(_storage.join(path, manifest.NAME))
+
+
 def _is_folder(path: str) -> bool:
     try:
         return _storage.is_folder(path)
@@ -161,9 +166,15 @@ def _is_folder(path: str) -> bool:
 def _folder_content(folder: str, format: Format | None) -> Sequence[Input | Shard]:
     if format is Format.TFDS or (format is None and version_folders(folder)):
         return [Input(read_folder(folder).directory, Format.TFDS)]
+    names = _storage.list_folder(folder)
+    if manifest.NAME in names:
+        raise ValueError(
+            f"{_storage.urls.without_secrets(folder)} is a snapshot. Open it with `load_snapshot`, "
+            "or make it a command's only input."
+        )
     paths = [
         _storage.join(folder, name)
-        for name in _storage.list_folder(folder)
+        for name in names
         if not name.startswith((".", "_"))  # Such as Spark's _SUCCESS.
     ]
     with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
