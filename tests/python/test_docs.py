@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pathlib
 import re
+import tomllib
 import typing
 
 import pytest
@@ -43,10 +44,30 @@ def test_examples_run(page, tmp_path, monkeypatch):
     run_script("\n".join(examples_of(page)))
 
 
+def anchors_of(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_the_manual_leaves_out_no_page_example_or_extra():
+    readme, api, tutorial = (
+        (ROOT / name).read_text() for name in ("README.md", "docs/api.md", "docs/tutorial.md")
+    )
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [each.name for each in ROOT.glob("examples/*.py") if each.name not in tutorial] == []
+    assert [name for name in extras if f"`{name}`" not in api.split("## Optional")[1]] == []
 
 
 @pytest.mark.parametrize("module", [*OF_GRAIN, ".ops", ".records", ".service"])
