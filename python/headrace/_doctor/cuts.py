@@ -12,7 +12,6 @@ from headrace._built_in import Stepping, runs_user_code
 from headrace._dataset import MapDataset
 from headrace._doctor import graph
 from headrace._fitting import never_ends
-from headrace._doctor.graph import is_cache
 from headrace._steps import Step, name_of
 
 # A map or a filter gives the same elements before these as after them.
@@ -52,7 +51,7 @@ def _step_of(node: Any) -> Step | None:
 
 def _changes_nothing(node: Any) -> bool:
     is_stepless = isinstance(node, Stepping) and node._step is None
-    return is_stepless or isinstance(node, _SKIPPING) or is_cache(node)
+    return is_stepless or isinstance(node, _SKIPPING) or graph.is_cache(node)
 
 
 def _is_fixed(node: Any) -> bool:
@@ -133,7 +132,7 @@ class Cut:
         """The whole pipeline, after the advice is taken."""
         ds = snapshot.to_iter_dataset() if self.is_of_stream else snapshot
         for place in range(self.base + 1, len(self.route)):
-            if place not in self.taken and not is_cache(self.route[place]):
+            if place not in self.taken and not graph.is_cache(self.route[place]):
                 ds = _with_parent(self.route[place], self.route[place - 1], ds)
         return ds
 
