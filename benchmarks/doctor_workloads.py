@@ -181,10 +181,12 @@ def _rate(ds: Any, seconds: float, first_epoch: int) -> float:
         next(iterator)
 
     def count(duration: float) -> float:
-        start, taken = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < duration:
-            next(iterator)
+        start, taken, elapsed = time.perf_counter(), 0, 0.0
+        # Like a training loop, it holds each batch until the next has come.
+        for _ in iterator:
             taken += 1
+            if (elapsed := time.perf_counter() - start) >= duration:
+                break
         return taken / elapsed
 
     count(seconds / 2)
