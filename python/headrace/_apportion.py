@@ -23,12 +23,15 @@ def weights_of(shares: Sequence[float]) -> list[int]:
     return [int(share * scale) for share in exact]
 
 
-def _hashable(label: Any) -> Hashable:
+def hashable(label: Any) -> Hashable:
+    """Arrays and lists become tuples. NaN, NaT, pandas' NA and what is masked become None."""
     if hasattr(label, "tolist"):
         label = label.tolist()
     if isinstance(label, list | tuple):
-        return tuple(map(_hashable, label))
-    return math.nan if label != label else label
+        return tuple(map(hashable, label))
+    is_equal = label == label  # NA gives itself, which is neither true nor false.
+    is_missing = is_equal is False or (is_equal is label and label is not True)
+    return None if is_missing else label
 
 
 class Labels:
@@ -43,18 +46,15 @@ class Labels:
             self._known = dict(zip(distinct[order].tolist(), itertools.count(), strict=False))
             self._numbers.frombytes(np.argsort(order)[places].tobytes())
             return
-        for label in labels.tolist() if isinstance(labels, np.ndarray) else labels:
+        for label in labels.tolist() if hasattr(labels, "tolist") else labels:
             self.append(label)
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def append(self, label: Any) -> None:
-        key = label if type(label) in (int, str, bytes) else _hashable(label)
+        key = label if type(label) in (int, str, bytes) else hashable(label)
         self._numbers.append(self._known.setdefault(key, len(self._known)))
-
-    def number_of(self, label: Hashable) -> int | None:
-        return self._known.get(label)
 
     def numbers(self) -> np.ndarray:
         return np.array(self._numbers, np.int64)

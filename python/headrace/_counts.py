@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace import _fitting, _iter_datasets, _map_datasets, _rare_maps, _streams
-from headrace._built_in import Stepping
+from headrace._apportion import hashable
+from headrace._built_in import Stepping, runs_user_code
 from headrace._lowering import ancestry
 from headrace._steps import name_of
 from headrace.ops._statistics import exact_number
 
 Tally = dict[Any, int]
+Field = str | Callable[[Any], Any]
 
 _MOST_LINES_FOR_A_STAGE = 20
 _LONGEST_VALUE = 40
-_KEY = "value"
+
 
 _REORDERING = (
     _map_datasets.ShuffleMapDataset,
@@ -27,6 +33,18 @@ _REORDERING = (
     _streams.WindowShuffleIterDataset,
 )
 _SKIPPING = (_rare_maps.SkipErrorsMapDataset, _streams.SkipErrorsIterDataset)
+
+# A pass over one of these reads each element of its parent once, in this process.
+_READING_ALL = (
+    *_REORDERING,
+    *_SKIPPING,
+    Stepping,
+    _iter_datasets.BatchIterDataset,
+    _iter_datasets.PrefetchIterDataset,
+    _streams.FlatMapIterDataset,
+    _streams.ThreadPrefetchIterDataset,
+    _streams.WithOptionsIterDataset,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,12 +100,21 @@ def _shown(value: Any) -> str:
 
 def _by_frequency(tally: Mapping[Any, int]) -> Tally:
     def place(value: Any) -> tuple[Any, ...]:
-        return -tally[value], "" if isinstance(value, int | float) else type(value).__name__, value
+        if isinstance(value, int | float):
+            return -tally[value], "", value
+        is_text = isinstance(value, str | bytes)
+        return -tally[value], type(value).__name__, value if is_text else repr(value)
 
     return {value: tally[value] for value in sorted(tally, key=place) if tally[value]}
 
 
-def _count(ds: Any, key: str) -> Tally:
+def _count_natively(ds: Any, key: str) -> Tally | None:
+    """The first element tells whether the field is there yet."""
+    first = next((element for element in ds if element is not None), None)
+    if first is None:
+        return {}
+    if not isinstance(first, Mapping) or key not in first:
+        return None
     [arrays] = _fitting.accumulate(ds, "Counts", {}, [key], "Counting")
     text = arrays["text"].tobytes()
     keys = (text[start:end] for start, end in itertools.pairwise([0, *arrays["ends"].tolist()]))
@@ -99,25 +126,124 @@ def _count(ds: Any, key: str) -> Tally:
     return _by_frequency(dict(zip(values, arrays["counts"].tolist(), strict=True)))
 
 
-class _Counter:
-    def __init__(self, field: str | Callable[[Any], Any]) -> None:
+def _items_of(value: Any) -> Iterable[tuple[Any, int]]:
+    """Each item with how often it occurs."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        items, counts = np.unique(value, return_counts=True)
+        return zip(map(hashable, items.tolist()), counts.tolist(), strict=True)
+    value = hashable(value)
+    return itertools.chain(*map(_items_of, value)) if type(value) is tuple else [(value, 1)]
+
+
+class _Tap:
+    """A map that counts what passes through it, and never fails."""
+
+    def __init__(self, field: Field) -> None:
         self._field = field
+        self._counts: dict[Any, int] = collections.defaultdict(int)
+        self._lacking = 0
+        self._lock = threading.Lock()
         self.refusal: Exception | None = None
 
-    def tally(self, ds: Any) -> Tally | None:
-        """The first element tells whether the field is there yet."""
-        first = next((element for element in ds if element is not None), None)
-        if first is None:
-            return {}
+    def __call__(self, element: Any) -> Any:
+        with self._lock:
+            if self.refusal is None:
+                try:
+                    self._count(element)
+                except Exception as error:
+                    self.refusal = error
+        return element
+
+    def _count(self, element: Any) -> None:
         field = self._field
-        if isinstance(field, str):
-            return _count(ds, field) if isinstance(first, Mapping) and field in first else None
-        try:
-            field(first)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            self.refusal = error
+        if not isinstance(field, str):
+            value = field(element)
+        elif (type(element) is dict or isinstance(element, Mapping)) and field in element:
+            value = element[field]
+        else:
+            self._lacking += 1
+            return
+        if type(value) in (int, str):
+            self._counts[value] += 1
+            return
+        for item, count in _items_of(value):
+            self._counts[item] += count
+
+    def tally(self) -> Tally | None:
+        if self.refusal is not None or (self._lacking and not self._counts):
             return None
-        return _count(ds.map(lambda element: {_KEY: field(element)}), _KEY)
+        self._counts[None] += self._lacking
+        return _by_frequency({_plain(value): count for value, count in self._counts.items()})
+
+
+def _plain(value: Any) -> Any:
+    """One spelling of equal numbers, whichever came first."""
+    is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
+    return int(value) if is_whole else value
+
+
+def _reads_all(node: Any) -> bool:
+    if type(node) is _map_datasets.BatchMapDataset:
+        return len(node) * node._size >= len(node._parent)
+    return node._is_built_in() and isinstance(node, _READING_ALL)
+
+
+def _changes_counts(node: Any) -> bool:
+    return not (_is_no_stage(node) or isinstance(node, _REORDERING))
+
+
+class _Counter:
+    """Finds what comes out of each stage. Python code runs as seldom as it can: it may be slow,
+    or give other results a second time."""
+
+    def __init__(self, field: Field, nodes: Sequence[Any]) -> None:
+        self._field = field
+        skipping = [node for node in nodes if isinstance(node, _SKIPPING)]
+        self._forgiven = {id(each) for node in skipping for each in ancestry(node._parent)}
+        self.tallies: dict[int, Tally | None] = {}
+        self.refusal: Exception | None = None
+
+    def count(self, node: Any) -> None:
+        """Its readers must have been counted, since a pass may count stages upstream too."""
+        if id(node) in self.tallies or not _changes_counts(node):
+            return
+        if _fitting.never_ends(node):
+            self.tallies[id(node)] = None
+            return
+        if self._is_native(node):
+            try:
+                self.tallies[id(node)] = _count_natively(
+                    self._lenient(node, node), str(self._field)
+                )
+                return
+            except (KeyError, TypeError):
+                pass  # Some elements lack the field, or only Python knows its type.
+        self._count_with_taps(node)
+
+    def _is_native(self, node: Any) -> bool:
+        return isinstance(self._field, str) and not runs_user_code(node)
+
+    def _lenient(self, ds: Any, node: Any) -> Any:
+        return ds.skip_errors(max_fraction=1) if id(node) in self._forgiven else ds
+
+    def _count_with_taps(self, last: Any) -> None:
+        chain = [last]
+        while _reads_all(chain[-1]) and not self._is_native(chain[-1]._parent):
+            chain.append(chain[-1]._parent)
+        taps, ds = {}, None
+        for node in reversed(chain):
+            if ds is None:
+                ds = node
+            else:
+                parent, ds = ds, copy.copy(node)
+                ds._parents = (parent,)
+            if _changes_counts(node) and id(node) not in self.tallies:
+                taps[id(node)] = tap = _Tap(self._field)
+                ds = ds.map(tap)
+        collections.deque(self._lenient(ds, last), maxlen=0)
+        for key, tap in taps.items():
+            self.tallies[key] = tap.tally()
+            self.refusal = tap.refusal or self.refusal
 
 
 def _upstream_first(ds: Any) -> list[Any]:
@@ -156,26 +282,17 @@ def _sum(tallies: Sequence[Tally | None]) -> Tally | None:
     return _by_frequency(total) if tallies else None
 
 
-def count_by(ds: Any, field: str | Callable[[Any], Any]) -> Counts:
+def count_by(ds: Any, field: Field) -> Counts:
     if not (isinstance(field, str) or callable(field)):
         raise TypeError(f"Expected a field's name or a function of the element, not {field!r}.")
-    nodes, counter = _upstream_first(ds), _Counter(field)
-    forgiven = {
-        id(n) for node in nodes if isinstance(node, _SKIPPING) for n in ancestry(node._parent)
-    }
-    tallies: dict[int, Tally | None] = {}
-    stages = []
+    nodes = _upstream_first(ds)
+    counter = _Counter(field, nodes)
+    for node in reversed(nodes):
+        counter.count(node)
+    tallies, stages = counter.tallies, []
     for node in nodes:
         before = _sum([tallies[id(parent)] for parent in node.parents])
-        if _is_no_stage(node) or isinstance(node, _REORDERING):
-            after = before
-        elif _fitting.never_ends(node):
-            after = None
-        else:
-            after = counter.tally(
-                node.skip_errors(max_fraction=1) if id(node) in forgiven else node
-            )
-        tallies[id(node)] = after
+        after = tallies.setdefault(id(node), before)
         if not _is_no_stage(node):
             stages.append(StageCounts(_name_of(node), before, after))
     if all(tally is None for tally in tallies.values()):

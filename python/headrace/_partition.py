@@ -6,13 +6,13 @@ Also the resampling that balances classes, which reads its labels as they do.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from headrace import _apportion, _native
-from headrace._built_in import BuiltInMapDataset, positive
+from headrace import _apportion, _fitting, _native
+from headrace._built_in import BuiltInMapDataset, positive, runs_user_code
 from headrace._dataset import MapDataset
 from headrace._lowering import Lowering, ancestry
 from headrace._map_datasets import INFINITE, is_endless
@@ -102,31 +102,62 @@ class ShardedBatchMapDataset(_PartMapDataset[tuple[Any, np.ndarray]]):
         return pairs.slice(steps, self._members[0] if len(self) else 0, 1, len(self), False)
 
 
-def _labels_of(ds: MapDataset[Any], **selectors: Any) -> dict[str, _apportion.Labels]:
-    """Each element's label, for each selector that is given. Reads the dataset once at most."""
-    labels: dict[str, Any] = {}
-    readers = {}
+def _read_scalars(ds: MapDataset[Any], keys: Sequence[str]) -> list[np.ndarray] | None:
+    """The fields' labels without Python. None if they are no scalars, or there are holes."""
+    if runs_user_code(ds) or _may_have_holes(ds) or not len(ds):
+        return None
+    try:
+        fields = _fitting.accumulate(ds, "Labels", {}, keys, "Reading labels")
+    except TypeError:
+        return None
+    labels = [arrays["labels"] for arrays in fields]
+    return labels if len(labels[0]) == len(ds) else None  # A source may hold None.
+
+
+def _may_have_holes(ds: MapDataset[Any]) -> bool:
+    return any(getattr(node, "_drops_elements", False) for node in ancestry(ds))
+
+
+def _read_labels(
+    ds: MapDataset[Any], selectors: Sequence[str | Callable[[Any], Any]]
+) -> tuple[list[np.ndarray], list[int]]:
+    """The labels for each selector, and the indices of the holes, which share a label."""
+    keys = [each for each in selectors if isinstance(each, str)]
+    if len(keys) == len(selectors):
+        if scalars := _read_scalars(ds, keys):
+            return scalars, []
+        if Lowering(ds).plan(ds).is_native:
+            ds = ds.map(Select(*set(keys)))  # The other fields then go unparsed.
+    readers = [
+        (operator.itemgetter(each) if isinstance(each, str) else each, _apportion.Labels())
+        for each in selectors
+    ]
+    holes = []
+    for index, element in enumerate(ds.to_iter_dataset(allow_nones=True)):
+        if element is None:
+            holes.append(index)
+        for read, labels in readers:
+            labels.append(_HOLE if element is None else read(element))
+    return [labels.numbers() for _, labels in readers], holes
+
+
+def _labels_of(ds: MapDataset[Any], **selectors: Any) -> tuple[dict[str, np.ndarray], list[int]]:
+    """The labels, numbered by first appearance, of each selector that is given; and the holes."""
+    labels, unread = {}, {}
     for name, selector in selectors.items():
         if isinstance(selector, str) or callable(selector):
-            readers[name] = operator.itemgetter(selector) if isinstance(selector, str) else selector
-            labels[name] = _apportion.Labels()
+            unread[name] = selector
         elif selector is not None:
             if not hasattr(selector, "__len__"):
                 raise TypeError(
                     f"{name} must be a sequence of labels, a field's name or a function of the "
                     f"element, not {selector!r}."
                 )
-            labels[name] = _apportion.Labels(selector)
+            labels[name] = _apportion.Labels(selector).numbers()
             if len(labels[name]) != len(ds):
                 raise ValueError(f"{name} has {len(labels[name])} labels for {len(ds)} elements.")
-    if readers:
-        keys = [selectors[name] for name in readers]
-        if all(isinstance(key, str) for key in keys) and Lowering(ds).plan(ds).is_native:
-            ds = ds.map(Select(*set(keys)))  # The other fields then go unparsed.
-        for element in ds.to_iter_dataset(allow_nones=True):
-            for name, read in readers.items():
-                labels[name].append(_HOLE if element is None else read(element))
-    return labels
+    read, holes = _read_labels(ds, list(unread.values())) if unread else ([], [])
+    return labels | dict(zip(unread, read, strict=True)), holes
 
 
 def _checked_seed(seed: int) -> int:
@@ -140,10 +171,10 @@ def _members_of_parts(
 ) -> Sequence[Any]:
     if is_endless(len(ds)):
         raise ValueError("Cannot split an endless dataset. Call `repeat` on the parts instead.")
-    labels = _labels_of(ds, stratify=stratify, groups=groups)
-    strata = labels["stratify"].numbers() if "stratify" in labels else None
+    labels, _ = _labels_of(ds, stratify=stratify, groups=groups)
+    strata = labels.get("stratify")
     if "groups" in labels:
-        return _apportion.by_groups(labels["groups"].numbers(), strata, weights, seed)
+        return _apportion.by_groups(labels["groups"], strata, weights, seed)
     if strata is not None:
         return _apportion.by_strata(strata, weights, seed)
     return _apportion.ranges(len(ds), weights)
@@ -187,11 +218,11 @@ def balance(ds: MapDataset[T], labels: Any, seed: int, size: int | str) -> MapDa
         raise ValueError(f"size must be 'largest', 'smallest' or a number, not {size!r}.")
     if is_endless(len(ds)):
         raise ValueError("Cannot balance an endless dataset. Call `repeat` afterwards instead.")
-    known = _labels_of(ds, labels=labels)["labels"]
-    classes = known.numbers()
+    known, holes = _labels_of(ds, labels=labels)
+    classes = known["labels"]
     indices = np.argsort(classes, kind="stable")
-    if (hole := known.number_of(_HOLE)) is not None:
-        indices = indices[classes[indices] != hole]
+    if holes:
+        indices = indices[classes[indices] != classes[holes[0]]]
     if len(indices) == 0:
         raise ValueError("Cannot balance a dataset without elements.")
     sizes = np.unique(classes[indices], return_counts=True)[1]
@@ -208,7 +239,7 @@ def batch_sharded(
     batch_size = positive("batch_size", batch_size)
     if batch_size * shard_options.shard_count > INFINITE // 2:
         raise ValueError("The batches of all hosts together must hold fewer than 2**62 elements.")
-    if any(getattr(node, "_drops_elements", False) for node in ancestry(ds)):
+    if _may_have_holes(ds):
         raise ValueError(
             "`batch_sharded` cannot follow `filter`, a flat map or `skip_errors`: the hosts could "
             "not know how many steps to take."

@@ -64,6 +64,35 @@ def test_other_inputs_are_refused():
         ops.MinMax("nothing").fit(source(ROWS))
 
 
+def test_masked_floats_are_missing():
+    table = np.ma.masked_equal(np.array([[1, -999], [3, 10], [-999, 20]], np.float32), -999)
+    rows = source(table)
+    assert ops.Standardize(None).fit(rows).mean.tolist() == [2, 15]
+    impute, filled = ops.Impute(None).fit(rows), [[1, 15], [3, 10], [2, 20]]
+    assert rows.map(impute).batch(3)[0].tolist() == filled
+    assert rows.batch(3).map(impute)[0].tolist() == filled
+    assert ops.MinMax(None).fit(source(table[:, 0])).min == 1
+    assert table.data.min() == -999
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [np.ma.array([1, 2], mask=[0, 1]), [np.ma.array([1.0], mask=True)], [1.0, np.ma.masked]],
+)
+def test_other_masked_items_are_refused(masked):
+    with pytest.raises(TypeError, match=r"field .x.: .*masked items"):
+        ops.Cast("x", "float32")({"x": masked})
+    assert ops.Cast(None, "int8")(np.ma.array([1, 2], mask=False)).tolist() == [1, 2]
+
+
+def test_what_pandas_has_for_none_is_missing():
+    pandas = pytest.importorskip("pandas")
+    rows = source([{"x": x} for x in (1, pandas.NA, 3, pandas.NaT, np.ma.array(9, mask=True))])
+    assert [row["x"] for row in rows.map(ops.Impute("x").fit(rows))] == [1, 2, 3, 2, 2]
+    assert [row["x"] for row in rows.map(ops.FillMissing("x", 0))] == [1, 0, 3, 0, 0]
+    assert rows.count_by("x").stages[0].after == {None: 3, 1: 1, 3: 1}
+
+
 def test_an_unfitted_operator_says_so(tmp_path):
     operator = ops.MinMax(None)
     assert operator.fit(NUMBERS).is_fitted and not operator.is_fitted

@@ -1,8 +1,10 @@
 """Folds, balanced classes, and counts at every stage."""
 
 import collections
+import datetime
 import itertools
 import json
+import math
 import pickle
 
 import numpy as np
@@ -164,7 +166,100 @@ def test_many_values_are_summed_up_and_an_unknown_field_is_refused():
         ds.count_by("j")
 
 
+def test_python_stages_are_counted_in_one_pass():
+    seen, calls = set(), []
+
+    def parse(i):
+        calls.append(i)
+        return {"i": i % 10, "odd": i % 2 == 1}
+
+    def is_new(row):
+        return row["i"] not in seen and not seen.add(row["i"])
+
+    stream = (
+        numbers(30).map(parse).shuffle(0).to_iter_dataset().batch(1).map(ops.Select("i", "odd"))
+    )
+    ds = stream.map(lambda row: {key: each[0] for key, each in row.items()}).filter(is_new).batch(4)
+    after = [stage.after for stage in ds.count_by("odd").stages]
+    assert after == [None, *[{0: 15, 1: 15}] * 5, *[{0: 5, 1: 5}] * 2]
+    assert sorted(calls) == list(range(30))
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3, 64])
+def test_counts_of_random_stages_are_those_of_iteration(slots):
+    rows = numbers(200).seed(1).random_map(lambda i, rng: {"g": int(rng.integers(3))})
+    kept = rows.shuffle().filter(lambda row: row["g"] > 0)
+    last = kept[:150].to_iter_dataset().random_map(lambda row, rng: {"g": rng.integers(4, size=2)})
+    with block_size(slots):
+        stages = last.count_by("g").stages
+    for place, ds in [(1, rows), (3, kept), (4, kept[:150]), (5, last)]:
+        items = np.concatenate([np.ravel(row["g"]) for row in ds])
+        assert stages[place].after == collections.Counter(items.tolist())
+
+
+def test_rows_that_lack_the_field_count_as_missing_and_dates_count_too():
+    day = datetime.date(2020, 2, 2)
+    rows = source([{"g": "a"}, {}, {"g": day}, {"g": math.nan}, {"g": np.ma.masked}])
+    stages = rows.filter(lambda row: "g" in row).count_by("g").stages
+    assert [stage.after for stage in stages] == [{"a": 1, day: 1, None: n} for n in (3, 2)]
+
+
+SCALARS = [None, math.nan, 0, -0.0, 1, 1.0, True, 2**53, 2**53 + 1, "1", b"1", "", "a\0"]
+
+
+@given(
+    st.lists(st.sampled_from(SCALARS) | st.integers(0, 40), min_size=2),
+    st.sampled_from([[], [[1, 2]], [datetime.date.min], [2**70]]),
+    st.sampled_from([0, 1, 3]),
+)
+def test_labels_by_name_are_those_of_a_function_and_of_a_list(scalars, others, slots):
+    labels = scalars + others
+    ds = source([{"i": i, "y": label} for i, label in enumerate(labels)])
+    drawn = []
+    for each in ("y", lambda row: row["y"], labels):
+        with block_size(slots):
+            parts = [ds.balance(each, seed=0), *ds.split([0.5, 0.5], seed=0, groups=each)]
+        drawn.append([[row["i"] for row in part] for part in parts])
+    assert drawn[0] == drawn[1] == drawn[2]
+
+
+def test_labels_of_a_table_may_be_missing_and_serve_twice(tmp_path):
+    labels = [None if i % 5 == 0 else f"site {i % 7}" for i in range(300)]
+    lines = [f"{i},{label or ''}\n" for i, label in enumerate(labels)]
+    (tmp_path / "t.csv").write_text("i,y\n" + "".join(lines))
+    ds = source(headrace.sources.CsvDataSource(tmp_path / "t.csv"))
+    by_name, by_list = (ds.folds(3, seed=0, stratify=y, groups=y)[0][1] for y in ("y", labels))
+    assert list(by_name) == list(by_list)
+    with pytest.raises(KeyError, match="nothing"):
+        ds.balance("nothing", seed=0)
+
+
+def test_a_hole_in_a_source_has_no_class():
+    drawn = source([{"y": 0}, None, {"y": 1}]).balance("y", seed=0)
+    assert sorted(row["y"] for row in drawn) == [0, 1]
+
+
+def test_every_missing_label_is_one_class():
+    pandas = pytest.importorskip("pandas")
+    expected = list(numbers(6).balance([1, None, None, None, None, 1], seed=0))
+    for labels in (
+        [1, pandas.NA, pandas.NaT, math.nan, np.ma.masked, 1],
+        pandas.Series([1, None, None, None, None, 1], dtype="Int64"),
+        np.ma.array([1, 2, 3, 4, 5, 1], mask=[0, 1, 1, 1, 1, 0]),
+    ):
+        assert list(numbers(6).balance(labels, seed=0)) == expected
+
+
 def test_labels_in_an_array_are_those_in_a_list():
     labels = [7, -1, 7, 3, 3, -1, 7, 0] * 3
     one, other = (list(numbers(24).balance(each, seed=0)) for each in (labels, np.array(labels)))
     assert one == other
+
+
+def test_a_cache_goes_before_balance():
+    balanced = numbers(30).balance(LABELS, seed=0, size=4)
+    with pytest.raises(ValueError, match="epoch"):
+        balanced.cache()
+    assert epochs(numbers(30).cache().balance(LABELS, seed=0, size=4), 3) == epochs(balanced, 3)
+    train, _ = numbers(30).folds(3, seed=0)[1]
+    assert epochs(train.cache(), 2) == [list(train)] * 2

@@ -18,6 +18,20 @@ struct ExactNumber {
   double rest;
 };
 
+// An item of a numeric array, given the double that is `nearest` to it.
+ExactNumber exactly(double nearest, const ArrayColumn& input, size_t row, size_t item) {
+  if (is_float(input.dtype) || std::abs(nearest) < 0x1p53) return {nearest + 0.0, 0};
+  const char* at = input.row(row) + item * sizeof(int64_t);
+  const __int128 exact =
+      is_signed(input.dtype) ? __int128{load<int64_t>(at)} : __int128{load<uint64_t>(at)};
+  return {nearest, static_cast<double>(exact - static_cast<__int128>(nearest))};
+}
+
+// A string's key starts with 's' for str, or 'b' for bytes.
+const std::string& make_key(DType dtype, std::string_view text, std::string& key) {
+  return key.assign(1, dtype == DType::kStr ? 's' : 'b').append(text);
+}
+
 uint64_t tally_hash(const ExactNumber& number) {
   const auto bits = std::bit_cast<uint64_t>(number.nearest) + std::bit_cast<uint64_t>(number.rest);
   const auto product = static_cast<unsigned __int128>(bits ^ (bits >> 32)) * 0x9e3779b97f4a7c15;
@@ -42,9 +56,14 @@ class Tally {
       return;
     }
     if (size_ == limit) rebuild(slots_.size(), median_count());
-    if (2 * size_ == slots_.size()) rebuild(2 * slots_.size(), 0);
-    slot_of(key) = {key, 1};
-    ++size_;
+    insert(key, 1);
+  }
+
+  // The count of the key, which is `if_new` from now on if it had none.
+  int64_t count_or(const Key& key, int64_t if_new) {
+    if (const Entry& found = slot_of(key); found.count > 0) return found.count;
+    insert(key, if_new);
+    return if_new;
   }
 
   // The least of those that tie. There must be one.
@@ -64,6 +83,12 @@ class Tally {
   }
 
  private:
+  void insert(const Key& key, int64_t count) {
+    if (2 * size_ == slots_.size()) rebuild(2 * slots_.size(), 0);
+    slot_of(key) = {key, count};
+    ++size_;
+  }
+
   Entry& slot_of(const Key& key) {
     for (size_t place = tally_hash(key);; ++place) {
       Entry& entry = slots_[place & (slots_.size() - 1)];
@@ -94,7 +119,7 @@ class Tally {
   size_t size_ = 0;
 };
 
-// Counts each component's values. A string's key starts with 's' for str, or 'b' for bytes.
+// Counts each component's values.
 class Tallying : public Accumulator {
  public:
   explicit Tallying(const Json& arguments) : components_(arguments) {}
@@ -127,9 +152,8 @@ class Tallying : public Accumulator {
     numbers_.resize(layout.components);
     const size_t most = limit();
     if (is_string(input.dtype)) {
-      const char kind = input.dtype == DType::kStr ? 's' : 'b';
       for (const std::string_view text : std::span(input.strings(row).data(), layout.items()))
-        strings_.add(key_.assign(1, kind).append(text), most);
+        strings_.add(make_key(input.dtype, text, key_), most);
       return;
     }
     read_numbers(input, row, count, run_);
@@ -137,17 +161,9 @@ class Tallying : public Accumulator {
       if (std::isnan(run_[item])) {
         ++missing_;
       } else {
-        numbers_[component].add({run_[item] + 0.0, rest_of(input, row, item)}, most);
+        numbers_[component].add(exactly(run_[item], input, row, item), most);
       }
     });
-  }
-
-  double rest_of(const ArrayColumn& input, size_t row, size_t item) const {
-    if (is_float(input.dtype) || std::abs(run_[item]) < 0x1p53) return 0;
-    const char* at = input.row(row) + item * sizeof(int64_t);
-    const __int128 exact =
-        is_signed(input.dtype) ? __int128{load<int64_t>(at)} : __int128{load<uint64_t>(at)};
-    return static_cast<double>(exact - static_cast<__int128>(run_[item]));
   }
 
   std::vector<double> run_;
@@ -223,6 +239,72 @@ class AllCounts final : public Tallying {
  private:
   size_t limit() const override { return SIZE_MAX; }
 };
+
+class LabelNumbering final : public Accumulator {
+ public:
+  explicit LabelNumbering(const Json& /*arguments*/) {}
+
+  ColumnPtr prepare(const ColumnPtr& values, Workspace& /*workspace*/) const override {
+    return map_values(values, [](const ColumnPtr& alike, const uint8_t*) {
+      if (alike->as<ArrayColumn>()->shapes.rank() > 0) fail(ErrorKind::kType, "expected scalars");
+      return alike;
+    });
+  }
+
+  void add(const Column& prepared, Workspace& /*workspace*/) override {
+    const size_t first = labels_.size();
+    const auto add_missing_until = [&](size_t row) {
+      while (labels_.size() < first + row) add_missing();
+    };
+    for_each_present_run(prepared, [&](const ArrayColumn& input, size_t row, size_t count) {
+      add_missing_until(row);
+      if (is_string(input.dtype)) {
+        for (const std::string_view text : std::span(input.strings(row).data(), count))
+          add_label(strings_.count_or(make_key(input.dtype, text, key_), distinct_ + 1));
+        return;
+      }
+      read_numbers(input, row, count, run_);
+      for (size_t i = 0; i < count; ++i) {
+        if (std::isnan(run_[i])) {
+          add_missing();
+        } else {
+          add_label(numbers_.count_or(exactly(run_[i], input, row, i), distinct_ + 1));
+        }
+      }
+    });
+    add_missing_until(prepared.rows);
+  }
+
+  FittedArrays finish(Workspace& workspace) override {
+    FittedArrays arrays;
+    std::ranges::copy(
+        labels_, arrays.add<int64_t>("labels", DType::kInt64, {std::ssize(labels_)}, workspace));
+    return arrays;
+  }
+
+ private:
+  void add_label(int64_t ordinal) {
+    distinct_ = std::max(distinct_, ordinal);
+    labels_.push_back(ordinal - 1);
+  }
+
+  void add_missing() {
+    if (missing_ == 0) missing_ = distinct_ + 1;
+    add_label(missing_);
+  }
+
+  // In the place of its count each value has its ordinal, from 1.
+  Tally<ExactNumber> numbers_;
+  Tally<std::string> strings_;
+  int64_t missing_ = 0;
+  int64_t distinct_ = 0;
+  std::vector<int64_t> labels_;
+  std::vector<double> run_;
+  std::string key_;
+};
+
+// Gives each scalar's label: its value's number, from 0, in the order of first appearance.
+const AccumulatorRegistration kLabels("Labels", construct_accumulator<LabelNumbering>);
 
 // axis. Gives the text of a string, or else the two parts of a number for each component.
 const AccumulatorRegistration kMostFrequent("MostFrequent", construct_accumulator<MostFrequent>);
