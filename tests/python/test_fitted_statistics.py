@@ -247,3 +247,15 @@ def test_a_json_null_is_missing(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"x": 1}\n{"x": null}\n{"x": 2.5}\n')
     ds = source(headrace.sources.JsonlDataSource(tmp_path / "t.jsonl"))
     assert [row["x"] for row in ds.map(ops.Impute("x").fit(ds))] == [1, 1.75, 2.5]
+
+
+@pytest.mark.parametrize("slots", [0, 1, 3])
+def test_nan_among_strings_is_a_gap(slots):
+    rows = source([{"x": x} for x in (np.nan, "b", None, "a", np.nan, "b", np.float32("nan"))])
+    with block_size(slots):
+        impute = ops.Impute("x", "most_frequent").fit(rows)
+        assert "".join(row["x"] for row in rows.map(impute)) == "bbbabbb"
+        with pytest.raises(TypeError, match="cannot mix"):
+            ops.Impute("x", "most_frequent").fit(source([*rows, {"x": 1.5}]))
+    with pytest.raises(TypeError, match="cannot mix"):
+        impute({"x": 1.5})

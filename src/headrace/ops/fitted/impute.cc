@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 
@@ -17,6 +18,20 @@ DType common_type(DType one, DType other) {
   return promote(one, other);
 }
 
+// Whether these are floats, and each that is present is NaN, as pandas has for gaps among strings.
+bool holds_only_nans(const Column& column) {
+  const auto* optional = column.as<OptionalColumn>();
+  if (optional != nullptr && !optional->values) return false;
+  const ArrayColumn& array = expect_array(optional != nullptr ? *optional->values : column);
+  bool only_nans = is_float(array.dtype) && array.shapes.rank() == 0;
+  std::vector<double> number;
+  for (size_t row = 0; only_nans && row < array.rows; ++row) {
+    read_numbers(array, row, 1, number);
+    only_nans = std::isnan(number[0]) || (optional != nullptr && optional->present[row] == 0);
+  }
+  return only_nans;
+}
+
 // Also learns the field's type, which a None from Python does not tell.
 class TypedAccumulator final : public Accumulator {
  public:
@@ -34,10 +49,12 @@ class TypedAccumulator final : public Accumulator {
 
   FittedArrays finish(Workspace& workspace) override {
     FittedArrays arrays = statistic_->finish(workspace);
+    const bool has_strings = (seen_ & (bit_of(DType::kStr) | bit_of(DType::kBytes))) != 0;
+    const uint32_t seen = has_strings ? seen_with_values_ : seen_;
     std::optional<DType> common;
     for (size_t bit = 0; bit < kDTypeCount; ++bit) {
       const auto dtype = static_cast<DType>(bit);
-      if ((seen_ >> bit & 1) != 0) common = common_type(common.value_or(dtype), dtype);
+      if ((seen & bit_of(dtype)) != 0) common = common_type(common.value_or(dtype), dtype);
     }
     const std::string_view name = dtype_name(common.value_or(DType::kFloat64));
     std::ranges::copy(name,
@@ -46,19 +63,24 @@ class TypedAccumulator final : public Accumulator {
   }
 
  private:
+  static uint32_t bit_of(DType dtype) { return 1U << static_cast<uint32_t>(dtype); }
+
   void note_types(const Column& column) const {
     if (const auto* mixed = column.as<MixedColumn>()) {
-      for (const RowRange& entry : mixed->entries) note_types(*entry.column);
-    } else if (const auto* optional = column.as<OptionalColumn>()) {
-      if (optional->values) note_types(*optional->values);
-    } else {
-      const uint32_t bit = 1U << static_cast<uint32_t>(expect_array(column).dtype);
-      if ((seen_ & bit) == 0) seen_ |= bit;
+      for (const RowRange& entry : mixed->entries) note_types(*slice(entry.column, entry.begin, 1));
+      return;
     }
+    const auto* optional = column.as<OptionalColumn>();
+    if (optional != nullptr && !optional->values) return;
+    const uint32_t bit =
+        bit_of(expect_array(optional != nullptr ? *optional->values : column).dtype);
+    if ((seen_ & bit) == 0) seen_ |= bit;
+    if ((seen_with_values_ & bit) == 0 && !holds_only_nans(column)) seen_with_values_ |= bit;
   }
 
   const AccumulatorPtr statistic_;
   mutable std::atomic<uint32_t> seen_{0};
+  mutable std::atomic<uint32_t> seen_with_values_{0};
 };
 
 class Impute final : public FittedKernel {
@@ -81,6 +103,8 @@ class Impute final : public FittedKernel {
 
  private:
   ColumnPtr fill(const ColumnPtr& column, Workspace& workspace) const {
+    if (is_string(dtype_) && holds_only_nans(*column))
+      return fill_exactly(missing_rows(column->rows), nullptr, dtype_, workspace);
     const auto* optional = column->as<OptionalColumn>();
     if (optional == nullptr) return transform(column, nullptr, workspace);
     const ArrayColumn* input = optional->values ? optional->values->as<ArrayColumn>() : nullptr;
