@@ -132,6 +132,16 @@ def test_clip_of_floats_keeps_nan(dtype):
     np.testing.assert_array_equal(clipped.astype(float), [np.nan, -1, 2.5, 0.25])
 
 
+@pytest.mark.parametrize("m", [1, 3, 1_000_000, 2**31 + 1, 2**32 - 1, 2**32])
+def test_modulus_of_numbers_within_32_bits_and_one_beyond(m):
+    short = np.random.default_rng(0).integers(0, 2**32, 201)
+    short[:4] = 0, m - 1, m % 2**32, 2**32 - 1
+    for place, other in [(0, 0), (0, -1), (9, 2**32), (9, -1), (200, 2**32)]:
+        numbers = short.copy()
+        numbers[place] = other
+        assert_same(ops.Modulus(None, m)(numbers), numbers % m)
+
+
 def test_log1p_is_within_a_unit_in_the_last_place():
     rng = np.random.default_rng(0)
     wide = np.exp(rng.uniform(-745, 709, 20_001))

@@ -144,3 +144,15 @@ def test_a_file_with_impossible_entries_is_refused(arrays, tmp_path):
     (tmp_path / "bad").write_bytes(_fitted_file.encode(content))
     with pytest.raises(headrace.DataError, match="cannot load"):
         ops.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("scale", [1, 2**40 + 1])
+def test_gaps_are_left_out_of_long_columns(scale):
+    rng = np.random.default_rng(0)
+    values = [None if rng.random() < 0.3 else int(n) * scale for n in rng.zipf(1.2, 5000) % 9999]
+    rows = headrace.MapDataset.source([{"a": value, "b": 0} for value in values])
+    present = [value for value in values if value is not None]
+    with block_size(700):
+        vocabulary = ops.Vocabulary(["b", "a"], min_count=2).fit(rows)
+    expected = [value for value, count in collections.Counter(present).items() if count >= 2]
+    assert vocabulary.entries["a"].tolist() == expected

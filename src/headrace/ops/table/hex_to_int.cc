@@ -62,12 +62,14 @@ class HexToInt final : public ValueKernel {
   // Zeros stand for texts of any other length. True if one of those is present.
   static bool fetch_eight_digits(std::span<const std::string_view> texts, const uint8_t* present,
                                  uint64_t* __restrict words) {
-    std::array<const char*, 2> choices = {"00000000"};  // A branch would be mispredicted.
+    const auto zeros = reinterpret_cast<uintptr_t>("00000000");
     size_t others = 0;
     for (size_t i = 0; i < texts.size(); ++i) {
       const size_t is_eight = texts[i].size() == 8 ? 1 : 0;
-      choices[1] = texts[i].data();
-      words[i] = load<uint64_t>(choices[is_eight]);
+      // A branch would be mispredicted.
+      const uintptr_t from =
+          zeros ^ ((reinterpret_cast<uintptr_t>(texts[i].data()) ^ zeros) & -is_eight);
+      words[i] = load<uint64_t>(reinterpret_cast<const char*>(from));  // NOLINT(*-no-int-to-ptr)
       others |= present[i] & ~is_eight;
     }
     return others != 0;

@@ -139,15 +139,16 @@ class IdTable {
     return keys.subspan(first, std::min(kRun, keys.size() - first));
   }
 
-  // Nearly every key is the first with its tag in its own bucket. The rest go to `settle`, in order.
+  // Nearly every key is the first with its tag in its own bucket. The rest go to `settle`, in
+  // order.
   template <class Settle>
   void number(std::span<const Key> run, uint32_t* ids, const Settle& settle) const {
     Run tags;
     Run hashes;
     Run rest;
     const bool tags_tell = keys_.digest(run, seed_, tags.data(), hashes.data());
-    size_t left = probe_buckets(buckets_, shift_, {tags.data(), run.size()}, hashes.data(), ids,
-                                rest.data());
+    size_t left =
+        probe_buckets(buckets_, shift_, {tags.data(), run.size()}, hashes.data(), ids, rest.data());
     if (!tags_tell) {
       left = 0;
       for (uint32_t i = 0; i < run.size(); ++i) {

@@ -135,29 +135,47 @@ uint64_t digest_kernel(std::span<const uint64_t> keys, uint64_t seed, uint32_t* 
   return all_bits;
 }
 
+// Bit n is set if word n is the one wanted.
+template <size_t kCount>
+HWY_INLINE uint64_t places_of(const uint32_t* given, uint32_t wanted) {
+  const hn::CappedTag<uint32_t, kCount> words;
+  uint64_t places = 0;
+  for (size_t lane = 0; lane < kCount; lane += hn::Lanes(words)) {
+    uint64_t found = 0;
+    hn::StoreMaskBits(words, hn::Eq(hn::LoadU(words, given + lane), hn::Set(words, wanted)),
+                      reinterpret_cast<uint8_t*>(&found));
+    places |= found << lane;
+  }
+  return places;
+}
+
+// A loop of its own: where a store's address hangs on a look-up, many virtual machines hold all
+// later loads back for it.
+HWY_INLINE size_t list_zeros(const uint32_t* ids, size_t count, uint32_t* places) {
+  size_t listed = 0;
+  uint32_t at = 0;
+  for (; at + 64 <= count; at += 64) {
+    for (uint64_t zeros = places_of<64>(ids + at, 0); zeros != 0; zeros &= zeros - 1)
+      places[listed++] = at + std::countr_zero(zeros);
+  }
+  for (; at < count; ++at) {
+    if (ids[at] == 0) places[listed++] = at;
+  }
+  return listed;
+}
+
 // A large table misses the cache for most keys, so each bucket is asked for well before its turn.
 size_t probe_kernel(const IdBucket* buckets, int shift, std::span<const uint32_t> tags,
                     const uint32_t* hashes, uint32_t* __restrict ids, uint32_t* __restrict misses) {
   constexpr size_t kAhead = 48;
-  const hn::CappedTag<uint32_t, IdBucket::kSlots> words;
   const size_t count = tags.size();
   const size_t ahead = std::min(kAhead, count);
-  size_t missed = 0;
   const auto probe = [&](size_t i) HWY_ATTR {
     const IdBucket& bucket = buckets[hashes[i] >> shift];
-    const auto tag = hn::Set(words, tags[i]);
-    uint32_t places = 0;
-    for (size_t lane = 0; lane < IdBucket::kSlots; lane += hn::Lanes(words)) {
-      uint64_t found = 0;
-      hn::StoreMaskBits(words, hn::Eq(hn::Load(words, &bucket.tags[lane]), tag),
-                        reinterpret_cast<uint8_t*>(&found));
-      places |= static_cast<uint32_t>(found) << lane;
-    }
+    const auto places =
+        static_cast<uint32_t>(places_of<IdBucket::kSlots>(&bucket.tags[0], tags[i]));
     const uint32_t first = bucket.ids[std::countr_zero(places) & (IdBucket::kSlots - 1)];
-    const uint32_t id = first & -uint32_t{places != 0};
-    ids[i] = id;
-    misses[missed] = static_cast<uint32_t>(i);
-    missed += size_t{id == 0};
+    ids[i] = first & -uint32_t{places != 0};
   };
   for (size_t i = 0; i < ahead; ++i) __builtin_prefetch(&buckets[hashes[i] >> shift]);
   for (size_t i = 0; i < count - ahead; ++i) {
@@ -165,7 +183,7 @@ size_t probe_kernel(const IdBucket* buckets, int shift, std::span<const uint32_t
     probe(i);
   }
   for (size_t i = count - ahead; i < count; ++i) probe(i);
-  return missed;
+  return list_zeros(ids, count, misses);
 }
 
 }  // namespace headrace::ops::HWY_NAMESPACE

@@ -14,6 +14,16 @@ namespace {
 
 bool is_negative_or_huge(uint64_t key) { return key >> 63 != 0; }
 
+// Of 64 flags.
+uint64_t as_bits(const uint8_t* flags) {
+  uint64_t bits = 0;
+  for (size_t at = 0; at < 64; at += 8) {
+    const auto eight = load<uint64_t>(reinterpret_cast<const char*>(flags + at));
+    bits |= eight * 0x0102040810204080 >> 56 << at;
+  }
+  return bits;
+}
+
 // Packed strings, or packed integers of 64 bits.
 ColumnPtr as_keys(const ColumnPtr& values, Workspace& workspace) {
   const ArrayColumn& array = *values->as<ArrayColumn>();
@@ -129,7 +139,12 @@ class VocabularyAccumulator final : public Accumulator {
     std::array<Key, 512> run;  // NOLINT(cppcoreguidelines-pro-type-member-init)
     for (size_t i = 0; i < keys.size();) {
       size_t count = 0;
-      for (; i < keys.size() && count < run.size(); count += present[i++]) run[count] = keys[i];
+      const size_t end = std::min(keys.size(), i + run.size());
+      for (; i + 64 <= end; i += 64) {
+        for (uint64_t bits = as_bits(present + i); bits != 0; bits &= bits - 1)
+          run[count++] = keys[i + std::countr_zero(bits)];
+      }
+      for (; i < end; count += present[i++]) run[count] = keys[i];
       add_keys(std::span<const Key>(run.data(), count), dtype, table);
     }
   }
