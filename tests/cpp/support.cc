@@ -168,6 +168,8 @@ std::string show(const Column& column, size_t row) {
     return show(*mixed->entries.at(row).column, mixed->entries[row].begin);
   }
   if (const auto* json = column.as<JsonColumn>()) return "JSON " + show(*json->texts, row);
+  if (const auto* optional = column.as<OptionalColumn>())
+    return optional->present.at(row) != 0 ? show(*optional->values, row) : "None";
   std::string text;
   if (const auto* dict = column.as<DictColumn>()) {
     for (const auto& [key, values] : dict->fields) {

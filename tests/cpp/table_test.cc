@@ -23,6 +23,14 @@ std::vector<uint64_t> results_of_table_kernels() {
   std::vector<uint64_t> results(37, load<uint64_t>("09afAF5c"));
   EXPECT_EQ(parse_eight_digits(results.data(), results.size()), 0x09afaf5c);
   for (const double value : values) results.push_back(std::bit_cast<uint64_t>(value));
+  std::vector<uint64_t> numbers(203, UINT32_MAX);
+  for (size_t i = 1; i < numbers.size(); ++i) numbers[i] = random() >> (32 + i % 32);
+  std::vector<uint64_t> rests(numbers.size());
+  EXPECT_TRUE(short_remainders(numbers.data(), rests.data(), numbers.size(), 1000));
+  results.insert(results.end(), rests.begin(), rests.end());
+  IdTable<IntegerKeys> table;
+  for (const auto& keys : {rests, numbers, rests})
+    table.add(keys, [&](uint32_t id) { results.push_back(id); });
   return results;
 }
 

@@ -285,7 +285,8 @@ std::shared_ptr<const RowGroupSet> RowGroupSet::narrowed(
     const std::set<std::string>& needed) const {
   Names kept = columns_;
   std::erase_if(kept, [&](const std::string& name) { return !needed.contains(name); });
-  if (kept.empty() || kept.size() == columns_.size()) return nullptr;
+  // The error for an unknown key should list every column.
+  if (kept.empty() || kept.size() == columns_.size() || kept.size() < needed.size()) return nullptr;
   const auto fresh = std::make_shared<RowGroupSet>(groups_, kept, decode_);
   const std::lock_guard lock(leaf_mutex(this));
   return narrower_.try_emplace(std::move(kept), fresh).first->second;

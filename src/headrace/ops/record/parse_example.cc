@@ -36,7 +36,8 @@ class ParseExample final : public ElementStage {
         skipped += (skipped.empty() ? "; never parses the unused " : ", ") + spec.key();
       }
     }
-    if (skipped.empty()) return nullptr;
+    // The error for an unknown key should list every feature.
+    if (skipped.empty() || kept.size() < wanted->size()) return nullptr;
     const auto narrow = std::make_shared<ParseExample>(FeatureSet(std::move(kept)));
     narrow->meter().detail += skipped;
     return narrow;

@@ -61,10 +61,11 @@ class Rename final : public ElementStage {
     return {output, {}};
   }
 
-  // The new keys are asked of the input too, so that a clash with one of its own is still noticed.
+  // A clash of a new key with an unused one goes unnoticed, as do that field's other faults.
   ElementStagePtr narrowed(NeededFields& needed) const override {
     if (!needed) return nullptr;
-    for (const auto& [from, to] : mapping_) needed->insert({from, to});
+    for (const auto& entry : mapping_) needed->erase(entry.second);
+    for (const auto& entry : mapping_) needed->insert(entry.first);
     return nullptr;
   }
 
