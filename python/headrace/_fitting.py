@@ -15,6 +15,8 @@ from headrace.ops._operator import Operator
 
 _SECONDS_BETWEEN_DRAWINGS = 0.2
 _BAR_WIDTH = 24
+_ROWS_FOR_EACH_FIELD = 128
+_MOST_ROWS_AT_ONCE = 2048
 
 # A slice or a batch of an endless dataset has a length, but no pass would get to its end.
 _LONGEST = 2**40
@@ -115,7 +117,9 @@ def accumulate(
         total, prepared = len(prepared), prepared.to_iter_dataset(allow_nones=True)
     lowering, bar = Lowering(prepared), ProgressBar(title, total)
     try:
-        stream = lowering.ahead(lowering.stream(prepared, Demand()))
+        # Each field adds a fixed cost to a block, so a table is read as if in large batches.
+        unit = max(1, min(_MOST_ROWS_AT_ONCE, _ROWS_FOR_EACH_FIELD * (len(keys) - 1)))
+        stream = lowering.ahead(lowering.stream(prepared, Demand(unit=unit)))
         return list(fitting.run(stream, lowering.resources, bar.advance))
     finally:
         bar.erase()

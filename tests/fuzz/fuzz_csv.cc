@@ -2,7 +2,6 @@
 // pieces meet, a row must parse alone as among others, and every value must fit its inferred type.
 
 #include "fuzz.h"
-#include "headrace/data/missing.h"
 #include "headrace/formats/csv_file.h"
 #include "headrace/formats/csv_parser.h"
 
@@ -27,16 +26,6 @@ ColumnPtr parse_rows(const CsvParser& parser, const CsvLayout& layout,
                      std::span<const std::string_view> rows) {
   Workspace workspace;
   return parser.parse(rows, std::vector(rows.size(), &layout), layout.places, workspace);
-}
-
-Strings cells_of(const Column& dicts, size_t row) {
-  Workspace workspace;
-  Strings cells;
-  for (const DictColumn::Field& field : expect_dict(dicts).fields) {
-    const MaybeValues column = read_values(field.values, workspace);
-    cells.push_back(column.has(row) ? show(*column.values, row) : "None");
-  }
-  return cells;
 }
 
 }  // namespace
@@ -78,8 +67,7 @@ void fuzz(std::string_view input) {
   try {
     const ColumnPtr together = parse_rows(parser, layout, rows);
     for (size_t row = 0; row < rows.size(); ++row)
-      require(cells_of(*parse_rows(parser, layout, {&rows[row], 1}), 0) ==
-              cells_of(*together, row));
+      require(show(*parse_rows(parser, layout, {&rows[row], 1}), 0) == show(*together, row));
   } catch (const DataError&) {
     require(false);
   }

@@ -191,10 +191,47 @@ def test_a_null_list_does_not_take_its_neighbours_along(tmp_path, slots):
     packed = headrace.experimental.FirstFitPackIterDataset(
         rows, length_struct={"ids": 3}, num_packing_bins=1
     )
-    for ds in (rows.flat_map(ops.Chunk("ids", 2)), packed):
+    buckets = rows.bucket_by_length("ids", [2, 4], [2, 2])
+    for ds in (rows.flat_map(ops.Chunk("ids", 2)), packed, buckets):
         with block_size(slots), pytest.raises((TypeError, ValueError), match="None") as caught:
             list(ds)
         assert "for record 2 of" in "".join(caught.value.__notes__)
+
+
+@pytest.mark.parametrize("slots", [0, 1, 64])
+def test_a_bucket_refuses_a_gap_beside_its_sequences_until_it_is_filled(tmp_path, slots):
+    table = pa.table({"ids": [[1], [2, 3], [4], [5]], "n": [1, 2, 3, None]})
+    parquet.write_table(table, tmp_path / "t.parquet")
+    rows = headrace.MapDataset.source(sources.ParquetDataSource(tmp_path / "t.parquet"))
+    with block_size(slots):
+        buckets = iter(rows.to_iter_dataset().bucket_by_length("ids", [2], [2]))
+        assert next(buckets)["n"].tolist() == [1, 2]
+        with pytest.raises(ValueError, match="'n' is missing in element 1"):
+            next(buckets)
+        whole = rows.map(ops.FillMissing("n", 0)).to_iter_dataset()
+        buckets = whole.bucket_by_length("ids", [2], [2])
+        assert [batch["n"].tolist() for batch in buckets] == [[1, 2], [3, 0]]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_written_table_keeps_its_gaps(tables, name, tmp_path):
+    path = tmp_path / "t.array_record"
+    records.write(tables[name], path)
+    types = {"label": "int64", "count": "int64", "price": "float64", "site": str}
+    parse = ops.ParseExample({key: ops.Feature(kind, optional=True) for key, kind in types.items()})
+    assert list(headrace.MapDataset.source(sources.ArrayRecordDataSource(path)).map(parse)) == ROWS
+
+
+@pytest.mark.parametrize("name", ["csv", "parquet", "example"])
+def test_a_misspelled_key_is_answered_with_all_the_columns(tables, name):
+    with pytest.raises(KeyError, match=r"'stie'.*'price'"):
+        tables[name].map(ops.Select("label", "stie"))[0]
+    with pytest.raises(KeyError, match=r"'stie'.*'price'"):
+        ops.Vocabulary(["label", "stie"]).fit(tables[name])
+    swapped = tables[name].map(ops.Rename({"label": "count", "count": "label", "site": "host"}))
+    narrow = swapped.map(ops.Select("host", "label"))
+    assert list(narrow) == [{"host": row["site"], "label": row["count"]} for row in ROWS]
+    assert re.search("3 of 4|only the 3|unused price", narrow.explain())
 
 
 def test_an_optional_array_is_filled_to_its_shape():

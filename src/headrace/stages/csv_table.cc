@@ -59,7 +59,8 @@ class CsvSource final : public Source, public FetchesAhead, public NarrowsFields
     std::vector<size_t> kept = wanted_;
     std::erase_if(kept,
                   [&](size_t field) { return !needed.contains(parser_->fields()[field].name); });
-    if (kept.size() == wanted_.size()) return nullptr;
+    // The error for an unknown key should list every column.
+    if (kept.size() == wanted_.size() || kept.size() < needed.size()) return nullptr;
     return std::make_shared<CsvSource>(table_, parser_, std::move(kept), name());
   }
 
