@@ -16,6 +16,7 @@ import numpy as np
 from headrace import _fitting, _iter_datasets, _map_datasets, _rare_maps, _streams
 from headrace._apportion import hashable
 from headrace._built_in import Stepping, runs_user_code
+from headrace._endless import never_ends
 from headrace._lowering import ancestry
 from headrace._steps import name_of
 from headrace.ops._statistics import exact_number
@@ -207,7 +208,7 @@ class _Counter:
         """Its readers must have been counted, since a pass may count stages upstream too."""
         if id(node) in self.tallies or not _changes_counts(node):
             return
-        if _fitting.never_ends(node):
+        if never_ends(node):
             self.tallies[id(node)] = None
             return
         if self._is_native(node):

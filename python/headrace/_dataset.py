@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import abc
 import builtins
-import functools
-import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from headrace import _context, _native, _report, _seeds, transforms
-from headrace._iterator import DatasetIterator, EngineIterator, pools_of
+from headrace import _native, transforms
+from headrace._dataset_base import Dataset, apply_transformations, parse_caps, parse_fraction
+from headrace._iterator import DatasetIterator
 from headrace._lowering import Demand, Lowering
 from headrace._options import MultiprocessingOptions, ReadOptions
 
@@ -20,190 +19,11 @@ if TYPE_CHECKING:
 
     import numpy as np
 
-    from headrace._counts import Counts
-    from headrace._storage.urls import Path, StorageOptions
     from headrace.sharding import ShardOptions
     from headrace.sources import RandomAccessDataSource
 
 T = TypeVar("T")
 S = TypeVar("S")
-Caps = tuple[int | None, int | None]
-
-
-def _parse_caps(threads: int | None, memory: int | str | None) -> Caps:
-    if isinstance(memory, str):
-        memory = _native.parse_byte_size(memory)
-    threads, memory = (None if cap is None else operator.index(cap) for cap in (threads, memory))
-    for name, cap in (("threads", threads), ("memory", memory)):
-        if cap is not None and not 0 < cap < 2**63:
-            raise ValueError(f"{name} must be positive and below 2**63, got {cap}")
-    return threads, memory
-
-
-def _parse_fraction(max_fraction: float) -> float:
-    if not 0 <= max_fraction <= 1:
-        raise ValueError(f"max_fraction must lie between 0 and 1, got {max_fraction}")
-    return float(max_fraction)
-
-
-def apply_transformations(
-    ds: Any, transformations: transforms.Transformation | transforms.Transformations
-) -> Any:
-    """Applies each transformation by the method for its type."""
-    for each in transformations if isinstance(transformations, Sequence) else [transformations]:
-        match each:
-            case transforms.Batch(size, drop_remainder, batch_fn):
-                ds = ds.batch(size, drop_remainder=drop_remainder, batch_fn=batch_fn)
-            case transforms.Map():
-                ds = ds.map(each)
-            case transforms.RandomMap():
-                ds = ds.random_map(each)
-            case transforms.MapWithIndex():
-                ds = ds.map_with_index(each)
-            case transforms.FlatMap():
-                ds = ds.flat_map(each)
-            case transforms.Filter():
-                ds = ds.filter(each)
-            case _:
-                raise NotImplementedError(f"Transformation type: {each} is not supported.")
-    return ds
-
-
-class _Dataset:
-    _parents: tuple[Any, ...] = ()
-    _stats = _context.NoRecorder()
-
-    def __init__(self, parents: Any = ()) -> None:
-        super().__init__()
-        self._parents = (parents,) if isinstance(parents, _Dataset) else tuple(parents)
-
-    @property
-    def parents(self) -> Sequence[Any]:
-        """The datasets that this one reads."""
-        return self._parents
-
-    @property
-    def _parent(self) -> Any:
-        (parent,) = self._parents
-        return parent
-
-    @functools.cached_property
-    def _default_seed(self) -> int | None:
-        return _seeds.derive_seed(self)
-
-    @property
-    def _element_spec(self) -> Any:
-        from headrace import _specs
-
-        return _specs.infer(self)
-
-    def pipe(self, func: Callable[..., S], /, *args: Any, **kwargs: Any) -> S:
-        """Returns `func(self, *args, **kwargs)`."""
-        return func(self, *args, **kwargs)
-
-    def count_by(self, field: str | Callable[[Any], Any]) -> Counts:
-        """How often each value of a field or function occurs, before and after every stage.
-
-        The result is printable. It takes a pass over the dataset, or several.
-        """
-        from headrace import _counts
-
-        return _counts.count_by(self, field)
-
-    def explain(self) -> str:
-        """The plan as it will run: its stages, what was fused, and what runs in Python."""
-        lowering = Lowering(self)
-        stream = lowering.stream(self, Demand())
-        iterator: EngineIterator[Any] = EngineIterator(stream, lowering)
-        elsewhere = "".join(pool._explain_workers() for pool in pools_of(iterator))
-        return elsewhere + _report.explain(iterator._engine.outline)
-
-    def fingerprint(self) -> str:
-        """A hash of the stages, their seeds and the files' content. Raises on a Python stage."""
-        from headrace import _fingerprint
-
-        return _fingerprint.fingerprint(self)
-
-    def mp_prefetch(
-        self,
-        options: MultiprocessingOptions | None = None,
-        worker_init_fn: Callable[[int, int], None] | None = None,
-        sequential_slice: bool = False,
-    ) -> IterDataset[Any]:
-        """Cuts the pipeline into lanes, and takes from them in turn, as Grain does.
-
-        Each lane has a process, unless no stage runs the user's code. Without options there are 10.
-
-        Args:
-            options: The number of lanes, on which the order depends in general.
-            worker_init_fn: Called in each process with its number and their count.
-            sequential_slice: Gives each lane a contiguous block of every source, not a stride.
-        """
-        from headrace._workers import mp_prefetch
-
-        options = options or MultiprocessingOptions(num_workers=10)
-        return mp_prefetch(self._in_order(), options, worker_init_fn, sequential_slice)
-
-    def distribute(
-        self,
-        address: str | None = None,
-        *,
-        processes: int | None = None,
-        shard_options: ShardOptions | None = None,
-        share: str | None = None,
-        relaxed: bool = False,
-        timeout: float | None = None,
-    ) -> IterDataset[Any]:
-        """The same elements, order and states, with the stages upstream in worker processes.
-
-        This declares that their functions are pure.
-
-        Args:
-            address: A dispatcher's `HOST:PORT`. Without it the processes are this machine's.
-            processes: How many; by default one for each core. On the service, the most to use.
-            shard_options: Host i of n takes elements i, i + n, ... of the complete rounds.
-            share: Jobs with this name and the same pipeline reuse each other's results.
-            relaxed: Elements come as they are ready, and there is no state.
-            timeout: The seconds after which `next` raises, if the service cannot make progress.
-        """
-        from headrace._workers import distribute
-
-        return distribute(
-            self._in_order(), processes, address, shard_options, share, relaxed, timeout
-        )
-
-    def snapshot(
-        self, path: Path, *, compression: str | None = None, storage_options: StorageOptions = None
-    ) -> MapDataset[Any]:
-        """Writes the first epoch once, and returns it as a dataset that reads those files.
-
-        A later call opens, finishes or repairs what is there, and refuses another pipeline's.
-
-        Args:
-            path: A folder of its own, at a path or a URL.
-            compression: None or `"zstd"`, for what this call writes.
-            storage_options: For fsspec, if `path` is a URL.
-        """
-        from headrace._snapshot.taking import snapshot
-
-        return snapshot(self, path, compression, storage_options)
-
-    def _in_order(self) -> Any:
-        return self
-
-    def _runs_user_code(self) -> bool:
-        """Whether this built-in stage does, leaving its parents aside."""
-        return False
-
-    def _is_built_in(self) -> bool:
-        """Whether the engine may stand in for this dataset's `__getitem__` or `__iter__`."""
-        return False
-
-    def _overrides_iter(self) -> bool:
-        return not self._is_built_in()
-
-    def _lower_stream(self, lowering: Lowering, demand: Demand) -> _native.Stream:
-        raise NotImplementedError
 
 
 class _MapDatasetConstructors(abc.ABCMeta):
@@ -235,7 +55,7 @@ class _MapDatasetConstructors(abc.ABCMeta):
         return _maps.SelectMapDataset(datasets, selection_map)
 
 
-class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
+class MapDataset(Dataset, Generic[T], metaclass=_MapDatasetConstructors):
     """A dataset with random access. Index `epoch * len(ds) + i` is element i of that epoch."""
 
     def __init__(self, parents: MapDataset[Any] | Sequence[MapDataset[Any]] = ()) -> None:
@@ -322,7 +142,7 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         self, *, threads: int | None = None, memory: int | str | None = None
     ) -> MapDataset[T]:
         """Caps the pipeline's native threads and the bytes that it reads ahead, as `"4GiB"`."""
-        return _maps.CappedMapDataset(self, _parse_caps(threads, memory))
+        return _maps.CappedMapDataset(self, parse_caps(threads, memory))
 
     def to_iter_dataset(
         self, read_options: ReadOptions | None = None, *, allow_nones: bool = False
@@ -340,7 +160,7 @@ class MapDataset(_Dataset, Generic[T], metaclass=_MapDatasetConstructors):
         Past `max_fraction` of a window of 1,000 positions the error is raised. So is every
         `MemoryError`, and every failure of storage or the network.
         """
-        return _rare_maps.SkipErrorsMapDataset(self, _parse_fraction(max_fraction))
+        return _rare_maps.SkipErrorsMapDataset(self, parse_fraction(max_fraction))
 
     def cache(
         self, *, limit: int | str | None = None, directory: str | os.PathLike[str] | None = None
@@ -428,7 +248,7 @@ class _IterDatasetConstructors(abc.ABCMeta):
         return _streams.MixedIterDataset(datasets, weights, changes)
 
 
-class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
+class IterDataset(Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
     """A dataset that is read in order."""
 
     def __init__(
@@ -489,7 +309,7 @@ class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
         self, *, threads: int | None = None, memory: int | str | None = None
     ) -> IterDataset[T]:
         """Caps the pipeline's native threads and the bytes that it reads ahead, as `"4GiB"`."""
-        return _iters.CappedIterDataset(self, _parse_caps(threads, memory))
+        return _iters.CappedIterDataset(self, parse_caps(threads, memory))
 
     def flat_map(
         self, transform: transforms.FlatMap | Callable[[T], Iterable[S]]
@@ -499,7 +319,7 @@ class IterDataset(_Dataset, Iterable[T], metaclass=_IterDatasetConstructors):
 
     def skip_errors(self, *, max_fraction: float = 0.01) -> IterDataset[T]:
         """As for a `MapDataset`. Put it before `batch`, or a failure takes its batch along."""
-        return _streams.SkipErrorsIterDataset(self, _parse_fraction(max_fraction))
+        return _streams.SkipErrorsIterDataset(self, parse_fraction(max_fraction))
 
     def bucket_by_length(
         self,

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace import _native, _streams
+from headrace import _native
 from headrace._dataset import IterDataset, MapDataset
+from headrace._dataset_base import is_dataset
+from headrace._endless import never_ends
 from headrace._lowering import Demand, Lowering
 from headrace.ops._operator import Operator
 
@@ -18,34 +20,9 @@ _BAR_WIDTH = 24
 _ROWS_FOR_EACH_FIELD = 128
 _MOST_ROWS_AT_ONCE = 2048
 
-# A slice or a batch of an endless dataset has a length, but no pass would get to its end.
-_LONGEST = 2**40
-
-
-def never_ends(ds: Any) -> bool:
-    """False where it cannot be told, as of a user's own iterator."""
-    if isinstance(ds, MapDataset):
-        return len(ds) > _LONGEST
-    if isinstance(ds, _streams.LimitIterDataset) or not ds._is_built_in():
-        return False
-    if isinstance(ds, _streams.RepeatIterDataset) and ds._epochs is None:
-        return True
-    if isinstance(ds, _streams.InterleaveIterDataset):
-        inputs = ds._datasets
-        if isinstance(inputs, MapDataset):
-            return never_ends(inputs)
-        return isinstance(inputs, list | tuple) and any(
-            map(never_ends, filter(_is_dataset, inputs))
-        )
-    return bool(ds.parents) and all(map(never_ends, ds.parents))
-
-
-def _is_dataset(candidate: Any) -> bool:
-    return isinstance(candidate, MapDataset | IterDataset)
-
 
 def _check_finite(ds: Any) -> None:
-    if not _is_dataset(ds):
+    if not is_dataset(ds):
         raise TypeError(
             f"`fit` takes a MapDataset or an IterDataset, not {type(ds).__name__}. "
             "`MapDataset.source(...)` makes one of any sequence."

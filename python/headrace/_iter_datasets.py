@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from headrace import _lowering, _native
 from headrace._built_in import BuiltInIterDataset, Stepping, make_step, positive
-from headrace._dataset import Caps, IterDataset, MapDataset
+from headrace._dataset import IterDataset, MapDataset
+from headrace._dataset_base import Caps
 from headrace._lowering import Demand, Lowering
 from headrace._options import ReadOptions
 from headrace._slicing import slice_parents

@@ -12,7 +12,8 @@ import numpy as np
 
 from headrace import _native
 from headrace._built_in import BuiltInMapDataset, Stepping, make_step, positive, runs_user_code
-from headrace._dataset import Caps, MapDataset
+from headrace._dataset import MapDataset
+from headrace._dataset_base import Caps
 from headrace._in_memory_sources import RangeDataSource
 from headrace._lowering import Lowering, ancestry
 from headrace._slicing import block_of, slice_parents
@@ -28,6 +29,12 @@ _PLAIN_SEQUENCES = (list, tuple, range, str, bytes, np.ndarray)
 
 
 def is_endless(length: int) -> bool:
+    """A slice or a batch of an endless dataset is shorter, but no pass gets to its end either."""
+    return length > 2**40
+
+
+def is_too_long(length: int) -> bool:
+    """Whether the positions of a second epoch would overflow."""
     return length > INFINITE // 2
 
 
@@ -171,7 +178,7 @@ class SliceMapDataset(BuiltInMapDataset[T]):
         from headrace._periodic import period_of
 
         step = self._indices.step if len(self) > 1 else 1
-        period = period_of(self._parent) if self._parent_length > 2**40 else 0
+        period = period_of(self._parent) if is_endless(self._parent_length) else 0
         return lowering.plan(self._parent).slice(
             self._parent_length,
             self._indices.start,

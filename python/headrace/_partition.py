@@ -15,7 +15,7 @@ from headrace import _apportion, _fitting, _native
 from headrace._built_in import BuiltInMapDataset, positive, runs_user_code
 from headrace._dataset import MapDataset
 from headrace._lowering import Lowering, ancestry
-from headrace._map_datasets import INFINITE, is_endless
+from headrace._map_datasets import INFINITE, is_endless, is_too_long
 from headrace._periodic import periodic
 from headrace._slicing import block_of
 from headrace.ops._record import Select
@@ -169,7 +169,8 @@ def _checked_seed(seed: int) -> int:
 def _members_of_parts(
     ds: MapDataset[Any], weights: Sequence[int], seed: int, stratify: Any, groups: Any
 ) -> Sequence[Any]:
-    if is_endless(len(ds)):
+    # A split needs no pass, so it takes a dataset that is merely huge.
+    if is_endless(len(ds)) and any(is_too_long(len(each)) for each in ancestry(ds)):
         raise ValueError("Cannot split an endless dataset. Call `repeat` on the parts instead.")
     labels, _ = _labels_of(ds, stratify=stratify, groups=groups)
     strata = labels.get("stratify")
@@ -228,7 +229,7 @@ def balance(ds: MapDataset[T], labels: Any, seed: int, size: int | str) -> MapDa
     sizes = np.unique(classes[indices], return_counts=True)[1]
     if isinstance(size, str):
         size = int(sizes.max() if size == "largest" else sizes.min())
-    if is_endless(size * len(sizes)):
+    if is_too_long(size * len(sizes)):
         raise ValueError("All classes together must have fewer than 2**62 elements.")
     return BalanceMapDataset(ds, indices, sizes, size, seed)
 

@@ -149,7 +149,7 @@ def periodic(dataset: MapDataset[T], epochs: int = 1) -> MapDataset[T]:
         return dataset
     parent_epochs = _parent_epochs(dataset, epochs)
     if parent_epochs is None or any(
-        maps.is_endless(parent_epochs * len(p)) for p in dataset.parents
+        maps.is_too_long(parent_epochs * len(p)) for p in dataset.parents
     ):
         return _Rewinding(dataset, epochs)
     if not dataset.parents:

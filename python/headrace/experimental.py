@@ -1,7 +1,7 @@
 """The names of `grain.experimental`."""
 
 from headrace._block_shuffle import BlockShuffleMapDataset
-from headrace._dataset import apply_transformations
+from headrace._dataset_base import apply_transformations
 from headrace._device import device_put
 from headrace._elastic import ElasticIterator
 from headrace._operations import PackAndBatchOperation

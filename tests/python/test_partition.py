@@ -159,6 +159,8 @@ def test_bad_splits(arguments, error, words):
 
 def test_an_endless_dataset_cannot_be_split():
     with pytest.raises(ValueError, match="endless"):
+        MapDataset.range(5).repeat()[::4].split([0.5, 0.5], seed=0)
+    with pytest.raises(ValueError, match="endless"):
         MapDataset.range(5).repeat().split([1], seed=0)
 
 

@@ -156,3 +156,9 @@ def test_gaps_are_left_out_of_long_columns(scale):
         vocabulary = ops.Vocabulary(["b", "a"], min_count=2).fit(rows)
     expected = [value for value, count in collections.Counter(present).items() if count >= 2]
     assert vocabulary.entries["a"].tolist() == expected
+
+
+def test_it_cannot_run_inside_another_operator():
+    fitted = ops.Vocabulary(None).fit(headrace.MapDataset.range(3))
+    with pytest.raises(TypeError, match="Vocabulary cannot run inside"):
+        ops.RandomApply(fitted)

@@ -130,3 +130,11 @@ def test_write_warns_of_shards_of_another_division(tmp_path):
 def test_every_usual_name_gives_its_format(name, start, tmp_path):
     records.write([b"a"], tmp_path / name)
     assert (tmp_path / name).read_bytes()[:2] == start
+
+
+@pytest.mark.parametrize(
+    "shorten", [lambda ds: ds[::3], lambda ds: ds.batch(1000), lambda ds: ds.to_iter_dataset()]
+)
+def test_what_is_made_of_an_endless_dataset_is_endless(tmp_path, shorten):
+    with pytest.raises(ValueError, match="never ends"):
+        records.write(shorten(grain.MapDataset.source([b"a"]).repeat()), tmp_path / "a")

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
 from headrace import _storage
 from headrace._convert.copying import Copier
-from headrace._dataset import MapDataset
+from headrace._dataset import IterDataset, MapDataset
+from headrace._endless import never_ends
 from headrace._errors import DataError
 from headrace._readers.tfrecord import TFRecordIterDataset
 from headrace.sources import (
@@ -99,7 +99,7 @@ def is_source(given: Any) -> bool:
 
 
 def refuse_endless(elements: Any) -> None:
-    if isinstance(elements, MapDataset) and len(elements) == sys.maxsize:
+    if isinstance(elements, MapDataset | IterDataset) and never_ends(elements):
         raise ValueError("The dataset never ends. Write a slice of it, or leave out `repeat()`.")
 
 

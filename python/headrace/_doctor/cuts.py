@@ -11,7 +11,7 @@ from headrace import _partition, _rare_maps, _streams
 from headrace._built_in import Stepping, runs_user_code
 from headrace._dataset import MapDataset
 from headrace._doctor import graph
-from headrace._fitting import never_ends
+from headrace._endless import never_ends
 from headrace._steps import Step, name_of
 
 # A map or a filter gives the same elements before these as after them.

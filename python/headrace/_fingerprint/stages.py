@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 from headrace._block_shuffle import _own_borders
-from headrace._dataset import IterDataset, MapDataset
+from headrace._dataset import IterDataset
+from headrace._dataset_base import is_dataset
 from headrace._fingerprint import files
 from headrace._fingerprint.values import Speller, is_ours, qualified_name
 from headrace._steps import name_of
@@ -55,12 +56,12 @@ def _batch(node: Any) -> tuple[str, Arguments]:
 
 def _source(node: Any) -> tuple[str, Arguments]:
     if _inputs_of(node):
-        return "source", {} if _is_dataset(node._source) else {"type": "datasets"}
+        return "source", {} if is_dataset(node._source) else {"type": "datasets"}
     return "source", {"type": type(node._source).__name__, **files.options_of(node._source)}
 
 
 def _interleave(node: Any) -> tuple[str, Arguments]:
-    name = "interleave_elements" if _is_dataset(node._datasets) else "interleave"
+    name = "interleave_elements" if is_dataset(node._datasets) else "interleave"
     return name, {"cycle_length": node._cycle_length}
 
 
@@ -166,10 +167,6 @@ RULES: dict[str, Rule] = {
 }
 
 
-def _is_dataset(value: Any) -> bool:
-    return isinstance(value, MapDataset | IterDataset)
-
-
 def _rule_of(node: Any) -> Rule | None:
     kind = type(node)
     return RULES.get(kind.__name__) if is_ours(kind) else None
@@ -178,9 +175,9 @@ def _rule_of(node: Any) -> Rule | None:
 def _inputs_of(node: Any) -> Sequence[Any]:
     """Its parents, or the datasets that a source or an interleave holds."""
     held = getattr(node, "_source", getattr(node, "_datasets", None)) if _rule_of(node) else None
-    if _is_dataset(held):
+    if is_dataset(held):
         return [held]
-    if type(held) in (list, tuple) and held and all(map(_is_dataset, held)):
+    if type(held) in (list, tuple) and held and all(map(is_dataset, held)):
         return held
     return list(node._parents)
 

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._dataset import IterDataset, MapDataset
+from headrace._dataset_base import is_dataset
 from headrace._lowering import ancestry
 from headrace._steps import name_of
 
@@ -51,10 +51,6 @@ def _name_of(code: Any) -> str:
     return "<lambda>" if (name := name_of(code)).startswith("<lambda") else name
 
 
-def _is_dataset(value: Any) -> bool:
-    return issubclass(type(value), MapDataset | IterDataset)
-
-
 def _user_code_in(ds: Any) -> Iterator[Any]:
     for node in ancestry(ds):
         if not type(node).__module__.startswith("headrace."):
@@ -63,7 +59,7 @@ def _user_code_in(ds: Any) -> Iterator[Any]:
             step = getattr(node, "_step", None)
             for held in [step.transform] if step else map(vars(node).get, _HOLD_CODE):
                 parts = held[:_MOST_ITEMS] if type(held) in (list, tuple) else [held]
-                if all(map(_is_dataset, parts)):
+                if all(map(is_dataset, parts)):
                     yield from itertools.chain.from_iterable(map(_user_code_in, parts))
                 elif held is not None:
                     yield held
@@ -81,7 +77,7 @@ def _digest(code: Any) -> str:
             if issubclass(type(value), _CODE):
                 pending += _parts_of(value)
             # Another dataset is another stage, and has a digest of its own.
-            elif room > 0 and (value is code or not _is_dataset(value)):
+            elif room > 0 and (value is code or not is_dataset(value)):
                 pending += (parts := _parts_of(value))
                 room -= len(parts)
         digest.update(f"{type(value).__qualname__} {text!a} ".encode())

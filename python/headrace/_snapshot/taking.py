@@ -10,7 +10,7 @@ from typing import Any
 from headrace import _storage
 from headrace._convert.encoding import Encoding
 from headrace._dataset import MapDataset
-from headrace._fitting import never_ends
+from headrace._endless import never_ends
 from headrace._lowering import ancestry
 from headrace._snapshot import elements, manifest
 from headrace._snapshot.dataset import dataset_of

@@ -27,6 +27,8 @@ def _chain(steps: Any) -> Chain:
             and getattr(kind, "random_map", None) is not RandomOperator.random_map
         ):
             raise TypeError(f"Expected one of the native operators in `ops`, not {step!r}")
+        if kind._stage is not NativeTransform._stage:
+            raise TypeError(f"{kind.__name__} cannot run inside another operator; `map` it alone")
     return chain
 
 

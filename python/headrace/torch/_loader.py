@@ -14,6 +14,7 @@ from headrace import _states
 from headrace._dataset import IterDataset, MapDataset
 from headrace._iterator import DatasetIterator
 from headrace._lowering import ancestry
+from headrace._map_datasets import is_endless
 from headrace._options import MultiprocessingOptions
 from headrace.torch import _pipelines, _randomness, _tensors
 from headrace.torch._epoch import PROGRESS_KEYS, Epoch
@@ -52,7 +53,7 @@ class DataLoader(data.DataLoader):  # type: ignore[misc]
         ds, sampler = self.dataset, self.sampler
         if not isinstance(ds, MapDataset | IterDataset):
             return False
-        if isinstance(sampler, data.RandomSampler) and _pipelines.is_endless(ds):  # type: ignore[arg-type]
+        if isinstance(sampler, data.RandomSampler) and is_endless(len(ds)):  # type: ignore[arg-type]
             raise ValueError("An endless dataset cannot be shuffled. Shuffle before `repeat`.")
         if self.worker_init_fn is not None and self.num_workers:
             obstacle = "a `worker_init_fn`"

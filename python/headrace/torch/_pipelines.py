@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,15 @@ from torch.utils.data import default_collate, default_convert
 from headrace._built_in import runs_user_code
 from headrace._dataset import IterDataset, MapDataset
 from headrace._lowering import Demand, Lowering
+from headrace._map_datasets import is_endless
 from headrace._streams import ThreadPrefetchIterDataset
 from headrace.torch import _tensors
 from headrace.torch._readers import Recipe
 
 
-def is_endless(ds: MapDataset[Any]) -> bool:
-    """A slice or a batch of an endless dataset is shorter, but never ends either."""
-    return len(ds) > sys.maxsize >> 20
-
-
 def in_epoch(ds: MapDataset[Any], epoch: int) -> MapDataset[Any]:
     """The shuffles and random maps within `ds` differ from one epoch to the next."""
-    return ds if epoch == 0 or is_endless(ds) else ds.repeat(epoch + 1)[epoch * len(ds) :]
+    return ds if epoch == 0 or is_endless(len(ds)) else ds.repeat(epoch + 1)[epoch * len(ds) :]
 
 
 def checked(indices: Any, length: int) -> Any:
@@ -52,7 +47,7 @@ class Indexed:
 
     def __getitems__(self, key: tuple[int, Any]) -> list[Any]:
         epoch, indices = key
-        first = 0 if is_endless(self._ds) else epoch * len(self._ds)
+        first = 0 if is_endless(len(self._ds)) else epoch * len(self._ds)
         return [self._ds[first + index] for index in checked(indices, len(self._ds)).tolist()]
 
 
