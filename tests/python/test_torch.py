@@ -3,6 +3,8 @@
 import collections
 import copy
 import itertools
+import json
+import pathlib
 import random
 
 import numpy as np
@@ -162,6 +164,14 @@ def test_an_endless_sampler(dataset, monkeypatch):
         np.random.rand()
     resumed.load_state_dict(loader.state_dict())
     assert_equal(*(list(itertools.islice(each, 10)) for each in (resumed, iterator)))
+
+
+def test_a_state_of_version_1_restores():
+    saved = pathlib.Path(__file__).with_name("data") / "torch_loader_v1.json"
+    loader = DataLoader(range(10), batch_size=2, shuffle=True, generator=seeded(0))
+    loader.load_state_dict(json.loads(saved.read_text()))
+    unbroken = data.DataLoader(range(10), batch_size=2, shuffle=True, generator=seeded(5))
+    assert_equal(list(loader), list(unbroken)[1:])
 
 
 def test_a_sampler_that_gives_other_indices_is_refused():
