@@ -47,7 +47,9 @@ def windows(recording: Recording) -> Iterator[Recording]:
 
 
 def show(folder: pathlib.Path) -> None:
-    recordings = headrace.MapDataset.source(sorted(folder.glob("*.npz"))).map(read)
+    if not (paths := sorted(folder.glob("*.npz"))):
+        raise SystemExit(f"There is no .npz file in {folder}")
+    recordings = headrace.MapDataset.source(paths).map(read)
     # Split before cutting windows, so that no subject is on both sides.
     train, test = recordings.split([0.75, 0.25], seed=0)
     z_score = ops.Standardize("eeg", axis=0).fit(train)

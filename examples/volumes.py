@@ -51,7 +51,8 @@ def random_patch(scan: Scan, rng: np.random.Generator) -> Scan:
 
 
 def show(folder: pathlib.Path) -> None:
-    paths = sorted((folder / "images").glob("*.nii*"))
+    if not (paths := sorted((folder / "images").glob("*.nii*"))):
+        raise SystemExit(f"There is no NIfTI file in {folder / 'images'}")
     scans = headrace.MapDataset.source(paths).map(read).cache()
     z_score = ops.Standardize("image", axis=()).fit(scans)
     patches = scans.shuffle(seed=0).repeat(EPOCHS).random_map(random_patch, seed=0).map(z_score)

@@ -85,6 +85,15 @@ def test_run_passes_arguments_and_the_search_path_on():
     assert "name a command" in headrace("run", status=2).stderr
 
 
+def test_the_doctor_says_how_to_examine_a_grain_program(tmp_path):
+    (file := tmp_path / "train.py").write_text("import grain\nds = grain.MapDataset.range(9)")
+    doctor = ("doctor", f"{file}:ds", "--seconds=0.2")
+    assert "put `headrace run` before" in headrace(*doctor, status=2).stderr
+    assert (
+        "bottleneck" in headrace("run", sys.executable, "-m", "headrace", *doctor, "--json").stdout
+    )
+
+
 def test_installing_too_late_is_refused():
     code = "import array_record, headrace; headrace.install_as_grain()"
     assert "imported already" in run_script(code, status=1).stderr
