@@ -149,7 +149,7 @@ class Log1p final : public ValueKernel {
     const Converter narrow = converter(DType::kFloat64, dtype);
     const ColumnPtr items = input.shapes.rank() == 0 ? packed(values, workspace) : values;
     const auto map = [&](const char* from, char* to, size_t count) {
-      std::array<double, 512> wide;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+      std::array<double, 512> wide;
       char* const bytes = reinterpret_cast<char*>(wide.data());
       for (size_t done = 0; done < count; done += wide.size()) {
         const size_t run = std::min(wide.size(), count - done);

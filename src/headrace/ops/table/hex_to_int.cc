@@ -44,7 +44,7 @@ class HexToInt final : public ValueKernel {
   void parse_all(std::span<const std::string_view> texts, const uint8_t* present,
                  uint64_t* all_numbers) const {
     constexpr size_t kRun = 256;
-    std::array<uint8_t, kRun> all_present;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<uint8_t, kRun> all_present;
     all_present.fill(1);
     for (size_t first = 0; first < texts.size(); first += kRun) {
       uint64_t* numbers = all_numbers + first;
@@ -69,7 +69,7 @@ class HexToInt final : public ValueKernel {
       // A branch would be mispredicted.
       const uintptr_t from =
           zeros ^ ((reinterpret_cast<uintptr_t>(texts[i].data()) ^ zeros) & -is_eight);
-      words[i] = load<uint64_t>(reinterpret_cast<const char*>(from));  // NOLINT(*-no-int-to-ptr)
+      words[i] = load<uint64_t>(reinterpret_cast<const char*>(from));
       others |= present[i] & ~is_eight;
     }
     return others != 0;

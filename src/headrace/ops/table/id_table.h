@@ -217,7 +217,7 @@ class IdTable {
     std::fill_n(buckets_, count, IdBucket{});
     last_ = count - 1;
     shift_ = 32 - std::countr_zero(count);
-    std::array<Key, kRun> run;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<Key, kRun> run;
     Run tags;
     Run hashes;
     for (size_t first = 0; first < keys_.size(); first += kRun) {

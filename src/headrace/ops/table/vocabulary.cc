@@ -136,7 +136,7 @@ class VocabularyAccumulator final : public Accumulator {
   template <class Key, class Table>
   void add_present(std::span<const Key> keys, const uint8_t* present, DType dtype, Table& table) {
     if (present == nullptr) return add_keys(keys, dtype, table);
-    std::array<Key, 512> run;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<Key, 512> run;
     for (size_t i = 0; i < keys.size();) {
       size_t count = 0;
       const size_t end = std::min(keys.size(), i + run.size());
