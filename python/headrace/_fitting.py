@@ -17,8 +17,6 @@ from headrace.ops._operator import Operator
 
 _SECONDS_BETWEEN_DRAWINGS = 0.2
 _BAR_WIDTH = 24
-_ROWS_FOR_EACH_FIELD = 128
-_MOST_ROWS_AT_ONCE = 2048
 
 
 def _check_finite(ds: Any) -> None:
@@ -78,6 +76,14 @@ class _Prepare(Operator):
         return {}
 
 
+def _rows_at_once(fields: int) -> int:
+    """Each field adds a fixed cost to a block, so a table is read as if in large batches."""
+    if fields < 2:
+        return 1
+    most_rows, most_cells = 2048, 2**18
+    return min(128 * (fields - 1), most_rows, max(32, most_cells // fields))
+
+
 def accumulate(
     ds: MapDataset[Any] | IterDataset[Any],
     name: str,
@@ -94,9 +100,8 @@ def accumulate(
         total, prepared = len(prepared), prepared.to_iter_dataset(allow_nones=True)
     lowering, bar = Lowering(prepared), ProgressBar(title, total)
     try:
-        # Each field adds a fixed cost to a block, so a table is read as if in large batches.
-        unit = max(1, min(_MOST_ROWS_AT_ONCE, _ROWS_FOR_EACH_FIELD * (len(keys) - 1)))
-        stream = lowering.ahead(lowering.stream(prepared, Demand(unit=unit)))
+        demand = Demand(unit=_rows_at_once(len(keys)))
+        stream = lowering.ahead(lowering.stream(prepared, demand))
         return list(fitting.run(stream, lowering.resources, bar.advance))
     finally:
         bar.erase()
