@@ -66,7 +66,7 @@ def _one_host(rounds: int, seconds: float) -> Findings:
         with tempfile.TemporaryDirectory() as folder:
             limit = int(share * RECORDS * RECORD_BYTES)
             ds = _records().cache(limit=limit, directory=folder if on_disk else None)
-            epochs = [ds.shuffle(seed).batch(BATCH) for seed in range(1 + rounds)]
+            epochs: list[Any] = [ds.shuffle(seed).batch(BATCH) for seed in range(1 + rounds)]
             rates, counts = [], []
             for epoch in epochs:
                 rates.append(_read(iterator := iter(epoch)))
@@ -91,8 +91,8 @@ def _service(rounds: int, seconds: float) -> Findings:
             for _ in range(workers):
                 stack.enter_context(Worker(address, processes=1))
             ds = _records().cache(limit=RECORDS * RECORD_BYTES // workers)
-            ds = ds.shuffle(0).repeat().batch(BATCH).distribute(address)
-            iterator = stack.enter_context(contextlib.closing(iter(ds)))
+            served = ds.shuffle(0).repeat().batch(BATCH).distribute(address)
+            iterator = stack.enter_context(contextlib.closing(iter(served)))
             cold = _read(iterator)
             _read(iterator, 4)
             before = _counts(iterator)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import psutil
 
+from workload import Workload
 from workloads import WORKLOADS
 
 
@@ -35,6 +36,7 @@ def rest_of_pass(counts: Iterator[int]) -> dict[str, float]:
 
 def main(workload_name: str, name: str, seconds: float) -> dict[str, float]:
     workload = WORKLOADS[workload_name]
+    assert isinstance(workload, Workload)
     contestant = workload.contestants[name]
     start = contestant.prepare(workload.files(contestant.data))
     if seconds == 0:

@@ -55,10 +55,11 @@ def show(folder: pathlib.Path) -> None:
         raise SystemExit(f"There is no NIfTI file in {folder / 'images'}")
     scans = headrace.MapDataset.source(paths).map(read).cache()
     z_score = ops.Standardize("image", axis=()).fit(scans)
-    patches = scans.shuffle(seed=0).repeat(EPOCHS).random_map(random_patch, seed=0).map(z_score)
+    patches = scans.shuffle(seed=0).repeat(EPOCHS).random_map(random_patch, seed=0)
+    batches: headrace.MapDataset[dict[str, np.ndarray]] = patches.map(z_score).batch(4)
 
     sums, counts = np.zeros(2), np.zeros(2)
-    for batch in patches.batch(4):
+    for batch in batches:
         is_marked = batch["mask"].ravel() > 0
         sums += np.bincount(is_marked, batch["image"].ravel(), minlength=2)
         counts += np.bincount(is_marked, minlength=2)
