@@ -13,6 +13,16 @@ from headrace.sources._paths import Paths, Shard, find_shards, name_and_location
 
 T_co = TypeVar("T_co", covariant=True)
 
+_OF_OPEN_FILES = ("_records", "_dates")
+
+
+def _date_of(location: bytes) -> tuple[int, int] | None:
+    try:
+        status = os.stat(location)
+    except (OSError, ValueError):  # As for a URL, whose location holds a NUL.
+        return None
+    return status.st_size, status.st_mtime_ns
+
 
 class RecordDataSource(Generic[T_co]):
     _FORMAT: ClassVar[_native.RecordFormat]
@@ -28,6 +38,7 @@ class RecordDataSource(Generic[T_co]):
 
     def _open_shards(self, shards: Sequence[Shard]) -> None:
         located = [name_and_location(shard.name) for shard in shards]
+        self._dates = {location: _date_of(location) for _, location in located}
         self._records = self._open(
             [(*names, s.skip, s.take, None) for names, s in zip(located, shards, strict=True)]
         )
@@ -69,14 +80,19 @@ class RecordDataSource(Generic[T_co]):
         return f"{self._REPR_NAME}(hash_of_paths={digest.hexdigest()}{options})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_records"}
+        return {name: each for name, each in vars(self).items() if name not in _OF_OPEN_FILES}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._open_on_demand()
 
     def _open_on_demand(self) -> None:
-        self._records = self._open(self._shards, self._versions)
+        self._records, self._dates = self._open(self._shards, self._versions), {}
+
+    def _replaced_files(self) -> list[Any]:
+        """The dates of those that it may still be reading, though others have their names."""
+        dates = getattr(self, "_dates", {})
+        return [(place, date) for place, date in dates.items() if date != _date_of(place)]
 
     def _open(self, shards: Sequence[tuple[Any, ...]], versions: Sequence[int | None] = ()) -> Any:
         return _native.open_records(self._FORMAT, shards, versions=versions, **self._options)
