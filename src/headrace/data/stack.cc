@@ -105,7 +105,8 @@ ColumnPtr batch_of_none() {
 }
 
 // One batch of a mixed or optional column.
-ColumnPtr stack_uneven(const Column& column, Workspace& workspace, const ForeignStack& foreign) {
+ColumnPtr stack_uneven(const ColumnPtr& rows, Workspace& workspace, const ForeignStack& foreign) {
+  const Column& column = *rows;
   size_t missing = 0;
   size_t first = 0;
   for (size_t row = 0; row < column.rows; ++row) {
@@ -113,13 +114,20 @@ ColumnPtr stack_uneven(const Column& column, Workspace& workspace, const Foreign
   }
   if (missing == column.rows) return batch_of_none();
   if (missing > 0) throw MissingInBatch(first, "");
-  return stack(harmonized(*column.as<MixedColumn>(), workspace), {&column.rows, 1}, workspace,
-               foreign);
+  ColumnPtr even;
+  try {
+    even = harmonized(*column.as<MixedColumn>(), workspace);
+  } catch (const Error&) {
+    // They may have been the host's before a cache kept them, and it stacks more, as 1 with "a".
+    if (!foreign) throw;
+    return foreign(rows, {&column.rows, 1}, workspace);
+  }
+  return stack(even, {&column.rows, 1}, workspace, foreign);
 }
 
 ColumnPtr stack_mixed(const ColumnPtr& column, BatchSizes sizes, Workspace& workspace,
                       const ForeignStack& foreign) {
-  if (sizes.size() == 1) return stack_uneven(*column, workspace, foreign);
+  if (sizes.size() == 1) return stack_uneven(column, workspace, foreign);
   std::vector<RowRange> batches;
   size_t first = 0;
   for (const size_t& size : sizes) {
