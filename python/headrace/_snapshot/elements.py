@@ -2,14 +2,17 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from headrace import _native
 from headrace._built_in import BuiltInIterDataset, runs_user_code
 from headrace._convert.encoding import Encoding
 from headrace._dataset import MapDataset
 from headrace._lowering import Demand, Lowering
+from headrace._snapshot.dataset import Snapshot, WholeFile
 from headrace._workers._distribute import _Distributed
 
 HOLE: bytes = _native.store_element(None)
@@ -60,3 +63,49 @@ def filling(path: str, encoding: Encoding, first_index: int) -> Iterator[_native
     finally:
         filler.let_go()
         writer.abandon()
+
+
+class Limits(NamedTuple):
+    """A shard ends at whichever comes first."""
+
+    bytes: int
+    records: int
+    seconds: float
+
+
+def fill(
+    filler: _native.ShardFiller, iterator: Any, limits: Limits, stops: Callable[[], bool] = bool
+) -> bool:
+    """False if the iterator has ended. The StopIteration of a user's function passes through."""
+    deadline = time.monotonic() + limits.seconds
+    while not filler.records or (
+        filler.bytes < limits.bytes
+        and filler.records < limits.records
+        and time.monotonic() < deadline
+        and not stops()
+    ):
+        if not filler.take_some(iterator._engine, limits.records - filler.records):
+            return False
+    return True
+
+
+def take(filler: _native.ShardFiller, iterator: Any, records: int) -> None:
+    with contextlib.suppress(StopIteration):  # A user's function ends a stream so.
+        while filler.records < records:
+            if not filler.take_some(iterator._engine, records - filler.records):
+                break
+
+
+def digest_of(element: bytes) -> str:
+    return hashlib.sha256(element).hexdigest()
+
+
+def records_of(path: str, records: int) -> MapDataset[bytes]:
+    return MapDataset.source(Snapshot([WholeFile(path, records)], 0))
+
+
+def digest_of_shard(path: str, records: int, first_index: int) -> int:
+    filler = _native.ShardFiller(None, first_index)
+    with contextlib.closing(iter(records_of(path, records))) as iterator:
+        take(filler, iterator, records)
+    return int(filler.digest)

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 
-from headrace import _storage
+from headrace import _native, _storage
 from headrace._errors import DataError, file_error
 from headrace._snapshot import manifest, turns
 from headrace._snapshot.manifest import Manifest, Shard
@@ -64,6 +64,11 @@ class Folder:
             return None
         return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
+    def shard(self, name: str, filler: _native.ShardFiller, state: str | None) -> Shard:
+        """The manifest's entry for the file that `filler` has written."""
+        counts = filler.records, filler.holes, filler.has_objects, filler.digest
+        return Shard(name, *counts, self.size_of(name) or 0, self.stamp_of(name) or "", state)
+
     def is_untouched(self, shard: Shard) -> bool:
         return self.stamp_of(shard.name) == shard.stamp
 
@@ -78,7 +83,7 @@ class Folder:
 
     def sweep(self, contents: Manifest) -> None:
         """Deletes the shards of earlier attempts."""
-        listed = {shard.name for shard in contents.shards}
+        listed = {shard.name for shard in contents.all_shards}
         for name in turns.names_in(self.path):
             is_shard = manifest.SHARD_NAME.fullmatch(name) or (
                 _PARTIAL.fullmatch(name) and (self.size_of(name) or 0) > _LARGEST_LEASE

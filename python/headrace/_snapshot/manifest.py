@@ -33,11 +33,23 @@ class Shard:
 
 
 @dataclasses.dataclass(frozen=True)
+class Part:
+    """A worker's shard, while its place in the snapshot is not settled."""
+
+    shard: Shard
+    start: int  # The positions that it was made from.
+    end: int
+    first_index: int  # The one that its digest assumes.
+    first: str | None  # A digest of its first element.
+
+
+@dataclasses.dataclass(frozen=True)
 class Sequel:
     """Where an unfinished snapshot goes on."""
 
     state: str | None
     first: str  # A digest of the element that comes next.
+    parts: list[Part] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +63,10 @@ class Manifest:
     contents: str
     shards: list[Shard]
     sequel: Sequel | None
+
+    @property
+    def all_shards(self) -> list[Shard]:
+        return self.shards + [part.shard for part in (self.sequel.parts if self.sequel else ())]
 
     @property
     def records(self) -> int:
@@ -85,7 +101,8 @@ def _typed(kind: Any, value: Any) -> Any:
     if origin is tuple:
         return tuple(_typed(*pair) for pair in zip(arguments, value, strict=True))
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(*(_typed(field.type, value[field.name]) for field in dataclasses.fields(kind)))
+        fields = [field for field in dataclasses.fields(kind) if field.name in value]
+        return kind(**{field.name: _typed(field.type, value[field.name]) for field in fields})
     if type(value) is not kind or (kind is int and value < 0):
         raise ValueError(f"{value!r:.50} stands where a {kind.__name__} belongs")
     return value
@@ -95,9 +112,9 @@ def _checked(body: dict[str, Any]) -> Manifest:
     if body.pop("checksum") != _checksum(body):
         raise ValueError("its checksum is wrong")
     manifest: Manifest = _typed(Manifest, body)
-    if not manifest.shards:
+    if not (manifest.shards or manifest.sequel):
         raise ValueError("it lists no shard")
-    for shard in manifest.shards:
+    for shard in manifest.all_shards:
         if not SHARD_NAME.fullmatch(shard.name) or max(shard.digest, shard.records) >= 2**64:
             raise ValueError(f"{shard.name!r:.80} is no shard")
     return manifest

@@ -87,6 +87,12 @@ class Turn:
             self.withdraw()
         return not rivals
 
+    @property
+    def lease(self) -> str:
+        """The name of a file that is in this folder alone, and only during this turn."""
+        assert self._lease is not None
+        return self._lease
+
     def is_held(self) -> bool:
         return self._lease is not None and _storage.exists(self._path(self._lease))
 

@@ -3,24 +3,21 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
 import logging
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from headrace import _native
 from headrace._built_in import Stepping
 from headrace._convert.encoding import Encoding
 from headrace._dataset import MapDataset
 from headrace._errors import DataError
 from headrace._iter_datasets import BatchIterDataset, PrefetchIterDataset
-from headrace._snapshot import elements, manifest
-from headrace._snapshot.dataset import Snapshot, WholeFile
+from headrace._snapshot import elements, manifest, spreading
 from headrace._snapshot.folder import Folder
 from headrace._snapshot.manifest import Manifest, Sequel, Shard
 from headrace._snapshot.recipe import Recipe
+from headrace._snapshot.tasks import ObstacleError
 from headrace._snapshot.turns import LostTurnError, Turn
 from headrace._workers._distribute import DistributedIterDataset
 
@@ -44,24 +41,13 @@ def _state_of(iterator: Any) -> str | None:
         return None
 
 
-def _digest_of(element: bytes) -> str:
-    return hashlib.sha256(element).hexdigest()
+def _limits_after(shards: int) -> elements.Limits:
+    seconds = _SHARD_SECONDS[min(shards, len(_SHARD_SECONDS) - 1)]
+    return elements.Limits(SHARD_BYTES, SHARD_RECORDS, seconds)
 
 
 def _next_of(iterator: Any) -> bytes | None:
     return next((element or elements.HOLE for element in iterator), None)
-
-
-def _take_some(filler: _native.ShardFiller, iterator: Any, until: int) -> bool:
-    try:
-        return bool(filler.take_some(iterator._engine, until - filler.records))
-    except StopIteration:  # A user's function ends a stream so.
-        return False
-
-
-def _take(filler: _native.ShardFiller, iterator: Any, records: int) -> None:
-    while filler.records < records and _take_some(filler, iterator, records):
-        pass
 
 
 def _goes_by_index(ds: Any) -> bool:
@@ -123,14 +109,11 @@ class Writer:
     def _is_sound(self, shard: Shard, first_index: int) -> bool:
         if self._folder.size_of(shard.name) != shard.size:
             return False
-        file = WholeFile(self._folder.file(shard.name), shard.records)
-        filler = _native.ShardFiller(None, first_index)
+        path = self._folder.file(shard.name)
         try:
-            with contextlib.closing(iter(MapDataset.source(Snapshot([file], 0)))) as records:
-                _take(filler, records, shard.records)
+            return elements.digest_of_shard(path, shard.records, first_index) == shard.digest
         except DataError:
             return False
-        return bool(filler.digest == shard.digest)
 
     def _mend(self, shard: Shard, earlier: list[Shard]) -> Shard:
         first_index, stamp = _records_in(earlier), self._folder.stamp_of(shard.name)
@@ -147,34 +130,45 @@ class Writer:
             self._elements_after(earlier, shard.state) as iterator,
             elements.filling(path, self._encoding, first_index) as filler,
         ):
-            _take(filler, iterator, shard.records)
+            elements.take(filler, iterator, shard.records)
             if filler.digest != shard.digest:
                 raise _MismatchError
-        return self._listed(shard.name, filler, shard.state)
-
-    def _listed(self, name: str, filler: _native.ShardFiller, state: str | None) -> Shard:
-        size, stamp = self._folder.size_of(name) or 0, self._folder.stamp_of(name) or ""
-        return Shard(
-            name,
-            filler.records,
-            filler.holes,
-            filler.has_objects,
-            filler.digest,
-            size,
-            stamp,
-            state,
-        )
+        return self._folder.shard(shard.name, filler, shard.state)
 
     def _write_after(self, shards: list[Shard], sequel: Sequel | None, changed: str) -> Manifest:
-        recipe, shards = self._recipe, list(shards)
         # Taken before any reading, so that a source that changes meanwhile is found stale later.
-        manifest_of = functools.partial(dataclasses.replace, recipe.empty_manifest(), shards=shards)
+        so_far = dataclasses.replace(self._recipe.empty_manifest(), shards=shards, sequel=sequel)
         log.info("Writing the snapshot in %s", self._folder.name)
+        if not spreading.can_spread(self._recipe.ds, sequel):
+            return self._write_here(so_far, changed)
+        if changed and sequel is not None:
+            so_far = dataclasses.replace(so_far, sequel=dataclasses.replace(sequel, parts=[]))
+        spread = spreading.Spread(self._recipe.ds, self._folder, so_far, _limits_after)
+        try:
+            with contextlib.closing(spread.steps(self._encoding, self._turn.lease)) as steps:
+                for count, step in enumerate(steps):
+                    if changed and sequel is not None:
+                        self._check_place(spread.first, sequel, changed)
+                        changed = ""
+                    so_far = self._publish(step, sweeps=count == 0 or step.sequel is None)
+        except ObstacleError as obstacle:
+            log.warning(
+                "This process writes the snapshot in %s, and the workers only make its elements, "
+                "as %s.",
+                self._folder.name,
+                obstacle,
+            )
+            return self._write_here(so_far, changed)
+        return so_far
+
+    def _write_here(self, so_far: Manifest, changed: str) -> Manifest:
+        recipe, shards, sequel = self._recipe, list(so_far.shards), so_far.sequel
+        manifest_of = functools.partial(dataclasses.replace, so_far, shards=shards, sequel=None)
         state = sequel.state if sequel else None
         with self._elements_after(shards, state) as iterator:
             first = _next_of(iterator)
             if sequel is not None:
-                self._check_place(first, sequel, changed)
+                self._check_place(elements.digest_of(first) if first else None, sequel, changed)
             sweeps = True
             while True:
                 shard, goes_on = self._write_shard(iterator, first, state, shards)
@@ -183,7 +177,7 @@ class Writer:
                 first = _next_of(iterator) if goes_on else None
                 if first is None:
                     break
-                self._publish(manifest_of(sequel=Sequel(state, _digest_of(first))), sweeps)
+                self._publish(manifest_of(sequel=Sequel(state, elements.digest_of(first))), sweeps)
                 sweeps = False
         if not recipe.is_stream and (records := manifest_of().records) != len(recipe.ds):
             raise RuntimeError(
@@ -192,10 +186,10 @@ class Writer:
             )
         return self._publish(manifest_of(), sweeps=True)
 
-    def _check_place(self, first: bytes | None, sequel: Sequel, changed: str) -> None:
+    def _check_place(self, first: str | None, sequel: Sequel, changed: str) -> None:
         """Another element is no fault where the same code is given an index: it is just impure."""
         may_differ = _goes_by_index(self._recipe.ds) and not changed
-        if first is None or not (may_differ or _digest_of(first) == sequel.first):
+        if first is None or not (may_differ or first == sequel.first):
             raise _MismatchError
         if changed:
             log.warning(
@@ -209,20 +203,16 @@ class Writer:
         self, iterator: Any, first: bytes | None, state: str | None, earlier: list[Shard]
     ) -> tuple[Shard, bool]:
         name = self._unlisted = self._folder.new_shard_name(len(earlier))
-        deadline = time.monotonic() + _SHARD_SECONDS[min(len(earlier), len(_SHARD_SECONDS) - 1)]
         with elements.filling(
             self._folder.file(name), self._encoding, _records_in(earlier)
         ) as filler:
             if goes_on := first is not None:
                 filler.add(first)
-            while (
-                goes_on
-                and filler.bytes < SHARD_BYTES
-                and filler.records < SHARD_RECORDS
-                and time.monotonic() < deadline
-            ):
-                goes_on = _take_some(filler, iterator, SHARD_RECORDS)
-        return self._listed(name, filler, state), goes_on
+                try:
+                    goes_on = elements.fill(filler, iterator, _limits_after(len(earlier)))
+                except StopIteration:  # A user's function ends a stream so.
+                    goes_on = False
+        return self._folder.shard(name, filler, state), goes_on
 
     def _publish(self, contents: Manifest, sweeps: bool) -> Manifest:
         # A process that has slept through its lease must not undo its successor's work.
