@@ -68,6 +68,13 @@ def test_hits_and_misses_share_a_batch():
     assert_same(list(build(lambda ds: ds.cache(limit=3000))), list(build(lambda ds: ds)))
 
 
+def test_a_complete_cache_batches_unlike_values_as_before():
+    plain = MapDataset.source([1, "a"]).map(lambda x: {"id": x})
+    cached = plain.cache()
+    for _ in range(2):
+        assert_same(list(cached.batch(2)), list(plain.batch(2)))
+
+
 def test_each_record_is_made_once_and_errors_each_time():
     calls = collections.Counter()
 

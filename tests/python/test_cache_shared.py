@@ -1,6 +1,7 @@
 """Caches that several processes share: on disk, and across workers."""
 
 import contextlib
+import functools
 import itertools
 import os
 import pathlib
@@ -68,19 +69,80 @@ def test_changed_files_and_values_give_new_results(tmp_path):
     assert read([b"bb"], b"1") == [b"bb1"]
     for suffix in "12":
         ds = MapDataset.range(1).map(lambda x, suffix=suffix: suffix)
-        assert list(ds.cache(directory=tmp_path / "cache")) == [suffix]
+        for each in (ds, MapDataset.source([ds]).map(lambda inner: inner[0])):
+            assert list(each.cache(directory=tmp_path / "cache")) == [suffix]
+
+
+def test_files_that_look_alike_or_were_replaced_are_told_apart(tmp_path):
+    def read(source):
+        return list(MapDataset.source(source).cache(directory=tmp_path / "cache"))
+
+    for name in "ab":
+        (image := tmp_path / name / "cat" / "1.png").parent.mkdir(parents=True)
+        image.write_text(name)
+        os.utime(image, (0, 0))
+        folder = headrace.sources.ImageFolderDataSource(tmp_path / name)
+        assert_same(read(folder), list(MapDataset.source(folder)))
+
+    path = write_array_record(tmp_path / "records", [b"old"])
+    opened = headrace.sources.ArrayRecordDataSource(path)
+    assert opened[0] == b"old"
+    os.replace(write_array_record(tmp_path / "next", [b"newer"]), path)
+    assert read(opened) == [b"old"]
+    assert read(headrace.sources.ArrayRecordDataSource(path)) == [b"newer"]
+
+
+def scaled(x, factor):
+    return x * factor
+
+
+class Scaler:
+    def __init__(self, factor):
+        functools.update_wrapper(self, scaled)
+        self.factor = factor
+
+    def __call__(self, x):
+        return self.__wrapped__(x, self.factor)
+
+    @functools.wraps(__call__)
+    def decorated(self, x):
+        return self(x)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Scaler,
+        lambda factor: Scaler(factor).decorated,
+        lambda factor: functools.wraps(scaled)(functools.partial(scaled, factor=factor)),
+        lambda factor: functools.cache(lambda x: x * factor),
+    ],
+)
+def test_a_wrapper_counts_with_its_own_state(wrap, tmp_path):
+    for factor in (2, 3, 3):
+        assert MapDataset.range(2).map(wrap(factor)).cache(directory=tmp_path)[1] == factor
+    assert len(files_in(tmp_path)) == 2
 
 
 def test_changed_code_in_another_module_gives_new_results(tmp_path):
-    (tmp_path / "outer.py").write_text("import inner\ndef make(x): return inner.scaled(x)")
+    (package := tmp_path / "package").mkdir()  # Without `__init__.py`.
+    (package / "outer.py").write_text(
+        "import package.early\n"
+        "def early(x): return package.early.scaled(x)\n"
+        "def late(x): import package.late; return package.late.scaled(x)\n"
+        "def relative(x): from . import relative; return relative.scaled(x)\n"
+    )
     job = """
-        import sys, headrace, outer
-        print(headrace.MapDataset.range(3).map(outer.make).cache(directory=sys.argv[1])[1])
+        import sys, headrace, package.outer as outer
+        for make in (outer.early, outer.late, outer.relative):
+            for _ in range(2):
+                print(headrace.MapDataset.range(3).map(make).cache(directory=sys.argv[1])[1])
     """
     for factor in ("2", "30", "30"):
-        (tmp_path / "inner.py").write_text(f"def scaled(x): return x * {factor}")
-        assert run_script(job, tmp_path, PYTHONPATH=str(tmp_path)).stdout.strip() == factor
-    assert len(files_in(tmp_path)) == 2
+        for name in ("early", "late", "relative"):
+            (package / f"{name}.py").write_text(f"def scaled(x): return x * {factor}")
+        assert run_script(job, tmp_path, PYTHONPATH=str(tmp_path)).stdout.split() == [factor] * 6
+    assert len(files_in(tmp_path)) == 6
 
 
 def test_only_idle_files_of_our_own_make_room(tmp_path):
@@ -96,6 +158,11 @@ def test_only_idle_files_of_our_own_make_room(tmp_path):
     assert "not kept" not in counts_of(run(cached(50)))
     assert len(files_in(tmp_path)) == 2
     assert foreign.exists()
+
+
+def test_a_limit_below_the_index_is_reported(tmp_path, caplog):
+    assert MapDataset.range(1000).cache(directory=tmp_path, limit=30_000)[7] == 7
+    assert "index of 1,000 records takes 32,000 bytes" in caplog.text
 
 
 def test_a_disk_that_takes_no_more_only_stops_the_caching(tmp_path):

@@ -19,6 +19,8 @@ from headrace._storage.urls import is_url
 
 T = TypeVar("T")
 
+_SLOT_BYTES = 32  # In a file, for each record.
+
 _Cuts = tuple[tuple[int, int, bool], ...]  # Each lane, of how many, and whether it is a block.
 
 
@@ -93,6 +95,12 @@ class CacheMapDataset(BuiltInMapDataset[T]):
     def _on_disk(self, records: int, directory: str) -> _native.RecordStore:
         from headrace._cache.naming import name_of_results
 
+        if self._limit is not None and self._limit <= _SLOT_BYTES * records:
+            log_notice(
+                f"The cache in {directory!r} keeps nothing: the index of {records:,} records takes "
+                f"{_SLOT_BYTES * records:,} bytes, and the limit is {self._limit:,}.",
+                None,
+            )
         name = name_of_results(self._parent)
         try:
             os.makedirs(directory, exist_ok=True)

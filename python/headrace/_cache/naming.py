@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import dis
 import functools
+import importlib.util
 import os
 import pathlib
 import sys
 import threading
 import types
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import headrace
 from headrace import _fingerprint
 from headrace._errors import unskippable
+from headrace._fingerprint.files import _IN_MEMORY
+from headrace._fingerprint.stages import _inputs_of
 from headrace._lowering import ancestry
 from headrace.service import _identity
+from headrace.sources._records import RecordDataSource
 
-_IMPORT = {"IMPORT_NAME"}
+_SIMPLE = (bool, int, float, str, bytes, tuple)
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), threading.local)
 
 
@@ -24,8 +31,12 @@ def name_of_results(dataset: Any) -> str:
     description = _fingerprint.describe(dataset)
     digests = _CodeDigests()
     parts: list[Any] = [headrace.__version__, description.plan, description.files]
-    for node in ancestry(dataset) if description.python_stages else ():
-        if node._is_built_in() and not node._runs_user_code() and node._parents:
+    knows_elements = not any(stage.startswith("source(") for stage in description.python_stages)
+    for node in ancestry(dataset):
+        # A source of files counts with their paths, and with the versions that it has opened.
+        is_in_memory = knows_elements and type(getattr(node, "_source", None)) in _IN_MEMORY
+        is_described = node._parents or (is_in_memory and not _inputs_of(node))
+        if node._is_built_in() and not node._runs_user_code() and is_described:
             continue
         try:
             parts.append(digests.of(_own_part(node)))
@@ -51,18 +62,34 @@ def _own_part(node: Any) -> Any:
 
 def _is_users(module: Any) -> bool:
     """Whether it is Python source that belongs to no installed library."""
-    name, file = getattr(module, "__name__", ""), getattr(module, "__file__", None) or ""
-    package = name.partition(".")[0]
-    if package in ("__main__", "__mp_main__"):
-        return True
-    is_installed = "/site-packages/" in file or "/dist-packages/" in file
-    is_standard = file.startswith(os.path.dirname(os.__file__) + "/")
-    return file.endswith(".py") and not (is_installed or is_standard or package == "headrace")
+    name, file = getattr(module, "__name__", ""), getattr(module, "__file__", None)
+    is_script = name in ("__main__", "__mp_main__")
+    return is_script or _is_users_place(name, file, getattr(module, "__dict__", {}).get("__path__"))
+
+
+def _is_users_place(name: str, file: str | None, folders: Any) -> bool:
+    """A package without `__init__.py` has only folders."""
+    place: str = file or next(iter(folders if isinstance(folders, Iterable) else ()), "")
+    is_installed = "/site-packages/" in place or "/dist-packages/" in place
+    is_standard = place.startswith(os.path.dirname(os.__file__) + "/")
+    is_source = file.endswith(".py") if file else os.path.isdir(place)
+    return is_source and not (is_installed or is_standard or name.partition(".")[0] == "headrace")
+
+
+def _date_of(file: str | None) -> str:
+    try:
+        status = os.stat(file or "")
+    except OSError:
+        return ""
+    return f"{status.st_size}-{status.st_mtime_ns}"
 
 
 def _version_of(module_name: str) -> str:
+    """Without a version, or in a package of the user's, the date of the module's file."""
     package = sys.modules.get(module_name.partition(".")[0])
-    return str(vars(package).get("__version__", "")) if package else ""
+    if package and not _is_users(package) and (version := vars(package).get("__version__")):
+        return str(version)
+    return _date_of(getattr(sys.modules.get(module_name), "__file__", None))
 
 
 class _CodeDigests(_identity._Digests):
@@ -83,8 +110,13 @@ class _CodeDigests(_identity._Digests):
             return value.__qualname__, _identity._definition_of(value), self._members_read(value)
         if isinstance(value, functools.cached_property):
             return value.func
-        if callable(value) and isinstance(getattr(value, "__wrapped__", None), types.FunctionType):
-            return value.__wrapped__  # As under `functools.cache`, which pickles by name.
+        if isinstance(value, types.BuiltinFunctionType) and value.__module__:
+            return super()._stand_in(value), _version_of(value.__module__)
+        if isinstance(value, RecordDataSource):
+            return super()._stand_in(value), value._replaced_files()
+        if _is_library_wrapper(value):
+            settings = getattr(value, "__dict__", {}).items()
+            return value.__wrapped__, [each for each in settings if type(each[1]) in _SIMPLE]
         return super()._stand_in(value)
 
     def _module(self, module: types.ModuleType) -> Any:
@@ -99,8 +131,9 @@ class _CodeDigests(_identity._Digests):
             return []
         names = _all_names_in(function.__code__)
         found = [function.__globals__.get(name) for name in _identity._names_in(function.__code__)]
-        found += [sys.modules.get(name) for name in _identity._names_in(function.__code__, _IMPORT)]
-        seen, members = set(), []
+        members = list(_imported_by(function.__code__, function.__globals__))
+        found += members
+        seen = set()
         for module in found:  # It grows.
             if isinstance(module, types.ModuleType) and _is_users(module) and module not in seen:
                 seen.add(module)
@@ -108,6 +141,32 @@ class _CodeDigests(_identity._Digests):
                 members += reached
                 found += reached
         return members
+
+
+def _is_library_wrapper(value: Any) -> bool:
+    """As from `functools.cache` or a compiler, whose pickles hold a name or a passing state."""
+    if isinstance(value, types.MethodType | functools.partial) or not callable(value):
+        return False
+    is_wrapper = isinstance(getattr(value, "__wrapped__", None), types.FunctionType)
+    return is_wrapper and not _is_users(sys.modules.get(type(value).__module__))
+
+
+def _imported_by(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
+    """The user's modules, imported now, and the libraries' dates, whether or not it has run."""
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(Exception):  # The function meets it again, if it gets there.
+                spec = None if level.argval else importlib.util.find_spec(step.argval.split(".")[0])
+                if spec and not _is_users_place(
+                    spec.name, spec.origin, spec.submodule_search_locations
+                ):
+                    yield _date_of(spec.origin)
+                else:
+                    yield __import__(step.argval, namespace, None, members.argval, level.argval)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _imported_by(inner, namespace)
 
 
 def _all_names_in(code: types.CodeType) -> list[str]:

@@ -180,11 +180,11 @@ def _definition_of(value: Any) -> Any:
     )
 
 
-def _names_in(code: types.CodeType, operations: set[str] = _READS_GLOBAL) -> list[str]:
-    """The globals that it reads, or the names of other `operations`."""
-    names = [each.argval for each in dis.get_instructions(code) if each.opname in operations]
+def _names_in(code: types.CodeType) -> list[str]:
+    """The globals that it reads."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in _READS_GLOBAL]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*names, *(name for each in inner for name in _names_in(each, operations))]
+    return [*names, *(name for each in inner for name in _names_in(each))]
 
 
 def _content_of(cell: types.CellType) -> tuple[Any, ...]:

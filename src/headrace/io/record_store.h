@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -34,7 +35,13 @@ class RecordStore : public std::enable_shared_from_this<RecordStore> {
   // Cheaper than find(), and blind to damage.
   virtual std::vector<bool> holds(Records records) const = 0;
 
-  // Returns how many found no room. `is_plain` is false if only the host can read one of them.
+  // Whether the first call was given the same number, which must not be zero.
+  bool is_first_layout(uint64_t layout) {
+    uint64_t first = 0;
+    return first_layout_.compare_exchange_strong(first, layout) || first == layout;
+  }
+
+  // Returns how many found no room. `is_plain` is false if one of them needs the host.
   virtual size_t keep(Records records, std::span<const std::string_view> strings,
                       bool is_plain) = 0;
 
@@ -46,6 +53,7 @@ class RecordStore : public std::enable_shared_from_this<RecordStore> {
 
  private:
   const int64_t records_;
+  std::atomic<uint64_t> first_layout_{0};
 };
 
 using RecordStorePtr = std::shared_ptr<RecordStore>;

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <utility>
 
+#include "headrace/base/bytes.h"
+#include "headrace/base/checksum.h"
 #include "headrace/formats/stored_element.h"
 #include "headrace/plan/notice.h"
 #include "headrace/plan/remembers.h"
@@ -70,6 +72,14 @@ class CacheStage final : public IndexStage, public Remembers {
   const bool makes_singly;
 
  private:
+  // NumPy batches values of different types, such as 1 and "a", that the engine refuses.
+  bool needs_host(std::string_view element) const {
+    if (element == stored::kHole) return false;
+    ByteReader reader(element.substr(sizeof stored::kVersion), "a stored element");
+    const uint64_t layout = content_hash(reader.take(reader.varint())) | 1;
+    return stored::holds_objects(element) || !store->is_first_layout(layout);
+  }
+
   size_t encode_and_keep(const Block& block, PositionSpan positions, Workspace& workspace) const {
     ColumnPtr encoded;
     std::vector<std::string_view> rows;
@@ -79,7 +89,8 @@ class CacheStage final : public IndexStage, public Remembers {
       rows = stored::byte_strings(*encoded);
     }
     const bool is_plain =
-        codec.encode == nullptr || std::ranges::none_of(rows, stored::holds_objects);
+        codec.encode == nullptr ||
+        std::ranges::none_of(rows, [this](std::string_view row) { return needs_host(row); });
     if (block.gaps.empty()) return store->keep(records_of(positions), rows, is_plain);
     Positions kept;
     std::vector<std::string_view> strings;
