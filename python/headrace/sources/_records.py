@@ -16,12 +16,12 @@ T_co = TypeVar("T_co", covariant=True)
 _OF_OPEN_FILES = ("_records", "_dates")
 
 
-def _date_of(location: bytes) -> tuple[int, int] | None:
+def _date_of(location: bytes) -> tuple[int, int, int] | None:
     try:
         status = os.stat(location)
     except (OSError, ValueError):  # As for a URL, whose location holds a NUL.
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class RecordDataSource(Generic[T_co]):
