@@ -132,7 +132,7 @@ def _for_each(function: Callable[[File], str], files: list[File]) -> list[str]:
 
 
 def _stamp(file: File) -> str:
-    opened = _native.open_stored_file(*map(os.fsencode, file), False)
+    opened = _native.open_stored_file(os.fsencode(file[0]), os.fsencode(file[1]), False)
     if not _storage.is_url(file[0]):
         return str(opened.stamp())
     if _has_tag(file):  # Many servers make it of the size and time, which two objects can share.

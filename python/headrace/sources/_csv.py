@@ -106,7 +106,7 @@ class CsvDataSource(RecordDataSource[dict[str, Any]]):
         after_semicolons = decimal or _csv_layout.decimal_mark_after_semicolons(
             files, wanted, known
         )
-        self._layouts = [
+        self._layouts: list[dict[str, Any]] = [
             {
                 "delimiter": file.delimiter[0],
                 "quote": quote,
