@@ -39,7 +39,7 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # A new server takes many seconds over its first write.
 def s3_port(tmp_path_factory):
     with stores.seaweed(tmp_path_factory.mktemp("s3")) as port:
         yield port

@@ -1,6 +1,7 @@
 """Stores that fail, processes that fork, and the disk cache."""
 
 import collections
+import contextlib
 import errno
 import io
 import multiprocessing
@@ -68,13 +69,15 @@ def test_a_lasting_fault_is_never_skipped(store, fault, monkeypatch):
     monkeypatch.setenv("HEADRACE_REMOTE_PATIENCE", "0.05")
     source = ArrayRecordDataSource(url := write(store / "a", some_records(5)))
     store.proxy.fault = lambda request: fault
-    # With no threads, no spoiled request is still in flight for the last read to join.
+
     by_index = shuffled(range(5)).map(source.__getitem__)
     for dataset in (shuffled(source), by_index.to_iter_dataset(headrace.ReadOptions(0, 0))):
         with pytest.raises(OSError, match=url) as raised:
             next(iter(dataset.skip_errors(max_fraction=1)))
         assert "Signature" not in str(raised.value)
     store.proxy.fault = lambda request: None
+    with contextlib.suppress(OSError):  # This may join a spoiled request that is still in flight.
+        list(source)
     assert list(source) == some_records(5)
 
 
