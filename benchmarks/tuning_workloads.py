@@ -274,7 +274,7 @@ def _idling_study(rounds: int, seconds: float) -> Findings:
     rows, verdicts = [], []
     for name, prepare in preparers.items():
         measured = _idling_of(prepare(), rounds, seconds, name in elsewhere)
-        step, own, extra, turns, at_rest, turns_at_rest = measured
+        step, own, extra, turns, at_rest, turns_at_rest = map(float, measured)
         figures = (
             f"{step * 1e3:.0f} {own:.3f} {extra:.3f} {turns:.1f} {at_rest:.4f} {turns_at_rest:.0f}"
         )

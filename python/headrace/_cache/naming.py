@@ -11,7 +11,7 @@ import pathlib
 import sys
 import threading
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import headrace
@@ -20,6 +20,7 @@ from headrace._errors import unskippable
 from headrace._fingerprint.files import _IN_MEMORY
 from headrace._fingerprint.stages import _inputs_of
 from headrace._lowering import ancestry
+from headrace._user_modules import is_users, is_users_place
 from headrace.service import _identity
 from headrace.sources._records import RecordDataSource
 
@@ -60,22 +61,6 @@ def _own_part(node: Any) -> Any:
     }
 
 
-def _is_users(module: Any) -> bool:
-    """Whether it is Python source that belongs to no installed library."""
-    name, file = getattr(module, "__name__", ""), getattr(module, "__file__", None)
-    is_script = name in ("__main__", "__mp_main__")
-    return is_script or _is_users_place(name, file, getattr(module, "__dict__", {}).get("__path__"))
-
-
-def _is_users_place(name: str, file: str | None, folders: Any) -> bool:
-    """A package without `__init__.py` has only folders."""
-    place: str = file or next(iter(folders if isinstance(folders, Iterable) else ()), "")
-    is_installed = "/site-packages/" in place or "/dist-packages/" in place
-    is_standard = place.startswith(os.path.dirname(os.__file__) + "/")
-    is_source = file.endswith(".py") if file else os.path.isdir(place)
-    return is_source and not (is_installed or is_standard or name.partition(".")[0] == "headrace")
-
-
 def _date_of(file: str | None) -> str:
     try:
         status = os.stat(file or "")
@@ -87,7 +72,7 @@ def _date_of(file: str | None) -> str:
 def _version_of(module_name: str) -> str:
     """Without a version, or in a package of the user's, the date of the module's file."""
     package = sys.modules.get(module_name.partition(".")[0])
-    if package and not _is_users(package) and (version := vars(package).get("__version__")):
+    if package and not is_users(package) and (version := vars(package).get("__version__")):
         return str(version)
     return _date_of(getattr(sys.modules.get(module_name), "__file__", None))
 
@@ -96,7 +81,7 @@ class _CodeDigests(_identity._Digests):
     """Looks into the user's modules too. An installed library is known by its version."""
 
     def _is_importable(self, value: Any) -> bool:
-        return super()._is_importable(value) and not _is_users(sys.modules.get(value.__module__))
+        return super()._is_importable(value) and not is_users(sys.modules.get(value.__module__))
 
     def _stand_in(self, value: Any) -> Any:
         if isinstance(value, _STATELESS):
@@ -121,7 +106,7 @@ class _CodeDigests(_identity._Digests):
 
     def _module(self, module: types.ModuleType) -> Any:
         file = getattr(module, "__file__", None)
-        if file and _is_users(module) and pathlib.Path(file).is_file():
+        if file and is_users(module) and pathlib.Path(file).is_file():
             return pathlib.Path(file).read_bytes()
         return module.__name__, _version_of(module.__name__)
 
@@ -135,7 +120,7 @@ class _CodeDigests(_identity._Digests):
         found += members
         seen = set()
         for module in found:  # It grows.
-            if isinstance(module, types.ModuleType) and _is_users(module) and module not in seen:
+            if isinstance(module, types.ModuleType) and is_users(module) and module not in seen:
                 seen.add(module)
                 reached = [vars(module)[name] for name in names if name in vars(module)]
                 members += reached
@@ -148,7 +133,7 @@ def _is_library_wrapper(value: Any) -> bool:
     if isinstance(value, types.MethodType | functools.partial) or not callable(value):
         return False
     is_wrapper = isinstance(getattr(value, "__wrapped__", None), types.FunctionType)
-    return is_wrapper and not _is_users(sys.modules.get(type(value).__module__))
+    return is_wrapper and not is_users(sys.modules.get(type(value).__module__))
 
 
 def _imported_by(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
@@ -158,7 +143,7 @@ def _imported_by(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[An
         if step.opname == "IMPORT_NAME":
             with contextlib.suppress(Exception):  # The function meets it again, if it gets there.
                 spec = None if level.argval else importlib.util.find_spec(step.argval.split(".")[0])
-                if spec and not _is_users_place(
+                if spec and not is_users_place(
                     spec.name, spec.origin, spec.submodule_search_locations
                 ):
                     yield _date_of(spec.origin)

@@ -16,7 +16,6 @@ import itertools
 import pathlib
 import re
 import sys
-import sysconfig
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -26,6 +25,7 @@ import numpy as np
 from headrace._dataset_base import is_dataset
 from headrace._lowering import ancestry
 from headrace._steps import name_of
+from headrace._user_modules import is_users
 
 # Digests are comparable under one scheme alone. The number goes up with any change in this file.
 SCHEME = f"1-{sys.implementation.cache_tag}"
@@ -39,7 +39,6 @@ _SETTINGS = (types.SimpleNamespace, argparse.Namespace)
 _HOLD_CODE = ("_transform", "_batch_fn", "_selection", "_source", "_datasets")
 _READS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
 
 
 def digests_of(ds: Any) -> list[tuple[str, str]]:
@@ -133,22 +132,13 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.fget]
     # A library's other objects, such as loggers and clients, lead to much that differs by process.
     is_plain = callable(value) or dataclasses.is_dataclass(kind) or kind in _SETTINGS
-    has_state = kind.__dictoffset__ and (is_plain or _is_users(sys.modules.get(kind.__module__)))
+    has_state = kind.__dictoffset__ and (is_plain or is_users(sys.modules.get(kind.__module__)))
     state = list(vars(value).items()) if has_state else []
     return [kind, *_first(pair for pair in state if pair[0] not in functools.WRAPPER_ASSIGNMENTS)]
 
 
-def _is_users(module: Any) -> bool:
-    name, file = (getattr(module, "__dict__", {}).get(key) for key in ("__name__", "__file__"))
-    if name == "__main__":
-        return True
-    if not (name and file) or name.partition(".")[0] == "headrace":
-        return False
-    return not (_INSTALLED.search(file) or file.startswith(sysconfig.get_path("stdlib")))
-
-
 def _members_of(kind: type) -> list[Any]:
-    if not _is_users(sys.modules.get(kind.__module__)):
+    if not is_users(sys.modules.get(kind.__module__)):
         return []
     members = vars(kind).items()
     # Python and its decorators add members whose names look like these.
@@ -164,7 +154,7 @@ def _definition_of(function: types.FunctionType) -> list[Any]:
         except ValueError:  # It is empty.
             parts.append(None)
     module = sys.modules.get(function.__module__)
-    if module is None or _is_users(module):
+    if module is None or is_users(module):
         parts += _globals_read(function.__code__, function.__globals__)
     return parts
 
@@ -175,7 +165,7 @@ def _globals_read(code: types.CodeType, namespace: dict[str, Any]) -> Iterator[A
     for each in dis.get_instructions(code):
         if each.opname in _READS_GLOBAL:
             yield (last := namespace.get(each.argval))
-        elif each.opname in _READS_ATTRIBUTE and type(last) is types.ModuleType and _is_users(last):
+        elif each.opname in _READS_ATTRIBUTE and type(last) is types.ModuleType and is_users(last):
             yield (last := vars(last).get(each.argval))
         elif each.opname != "EXTENDED_ARG":
             last = None
