@@ -183,6 +183,20 @@ def test_a_shuffle_before_the_costly_stage_is_to_be_moved():
     assert samples._records_in(numbers(1000).shuffle(0).repeat(3).map(wait)) == 1000
 
 
+def test_no_cache_is_advised_before_the_bottleneck_because_a_run_was_lucky(monkeypatch):
+    pauses, cached = [0.1], samples.cached
+
+    def cached_on_a_quicker_machine(*arguments):
+        pauses.append(0.01)
+        return cached(*arguments)
+
+    monkeypatch.setattr(samples, "cached", cached_on_a_quicker_machine)
+    ds = numbers(1000).map(cheap).random_map(lambda x, _: time.sleep(pauses[-1]) or x, seed=0)
+    found = examined(ds.repeat())
+    assert len(pauses) == 2
+    assert not any("cache" in each["code"] for each in found["advice"])
+
+
 def test_no_cache_is_advised_for_elements_that_it_cannot_keep():
     found = examined(numbers(1000).map(lambda x: Image.new("L", (1, 1), wait(0))))
     assert not any("cache" in each["code"] for each in found["advice"])

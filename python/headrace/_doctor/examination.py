@@ -258,7 +258,9 @@ class _Examination:
             suffices = cached and cached.rate * HEADROOM >= case.enough
             return advice + ([] if suffices else elsewhere), cached
         places = case.cache_places()
-        cached = self._with_cache(places, case.rate, _room_in(None))
+        if cached := self._with_cache(places, case.rate, _room_in(None)):
+            most = case.most_with_cache(places)
+            cached = dataclasses.replace(cached, rate=min(cached.rate, most))
         if cached and is_slow and cached.rate >= WORTHWHILE_GAIN * case.rate:
             advice += case.cache_advice(places, cached.rate, cached.size, cached.room)
         return advice + elsewhere, cached

@@ -124,10 +124,14 @@ class Case:
             return code, _AT_THE_END, _REORDERS
         return f"ds = ds.distribute(processes={count})", _AT_THE_END, _IF_PURE
 
+    def _culprits_roles(self) -> list[str]:
+        """Their names. A native stage may be several operators, fused."""
+        name = self.culprit.name
+        return [name] if self.culprit.runs_python else re.findall(r"\w+", name)
+
     def cache_places(self) -> list[Role]:
         """Right after the culprit, or else after the last stage that is the same in every epoch."""
-        name = self.culprit.name
-        names = [name] if self.culprit.runs_python else re.findall(r"\w+", name)
+        names = self._culprits_roles()
         steady = [
             role
             for role in self.roles
@@ -138,6 +142,13 @@ class Case:
         if self.kind is not Kind.DATASET or any(role.processes for role in places):
             return []
         return [role for role in places if role.name == places[0].name]
+
+    def most_with_cache(self, places: Sequence[Role]) -> float:
+        """Two runs differ by chance too, but a culprit that follows the cache takes its time."""
+        if not places or places[0].name in self._culprits_roles():
+            return math.inf
+        alone = dataclasses.replace(self.profile.model, costs=[self.culprit])
+        return self.profile.predict(alone, self.rate)
 
     def cache_advice(
         self, places: Sequence[Role], rate: float, size: float, room: float
