@@ -74,8 +74,7 @@ def examined(ds, step_time=None):
         lambda: graph.isolated(build()), 0.1, 60, source_names(found._roles)
     )
     found._end += 600
-    with _watching.closely():
-        return found.findings() | {"storage": None}
+    return found.findings() | {"storage": None}
 
 
 def packed():

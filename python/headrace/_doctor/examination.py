@@ -222,7 +222,8 @@ class _Examination:
         # Each worker has a cache of its own, which a sample cannot stand for.
         if any(role.processes for role in caches):
             return None
-        return self._with_cache(caches, rate, sum(_room_in(role.node) for role in caches))
+        with _watching.closely():
+            return self._with_cache(caches, rate, sum(_room_in(role.node) for role in caches))
 
     def _later_epochs(self, cached: _Cached | None) -> str:
         first = "That is the first epoch, since the doctor leaves the pipeline's cache alone."
@@ -268,8 +269,9 @@ class _Examination:
     def findings(self) -> dict[str, Any]:
         if any(graph.joins_others(role.node) for role in self._roles):
             self.notes.append("It read the whole stream as a job of its own, to disturb no other.")
-        run = self._as_given()
-        profile = self._profile(run)
+        with _watching.closely():  # It slows a quick pipeline, so advice is tried without it.
+            run = self._as_given()
+            profile = self._profile(run)
         culprit, limit = profile.model.bottleneck()
         name = culprit.name if culprit and (run.rate or not run.passes) else None
         stuck = [role.name for role in self._roles if role.code in run.stuck_in]
@@ -330,8 +332,7 @@ class _TrialError(Exception):
 def examine(given: Any, step_time: float | None, seconds: float, storage: bool) -> Report:
     examination = _Examination(given, step_time, seconds)
     with _random_state_kept():
-        with _watching.closely():
-            found = examination.findings()
+        found = examination.findings()
         cuts = None
         if storage:
             from headrace._doctor.storing import compare_cuts

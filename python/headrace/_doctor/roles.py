@@ -100,7 +100,6 @@ def _upstream_of(role: Role, parent: Any, cores: int) -> Role:
 
 
 def cores_for(ds: Any) -> int:
-
     return int(_native.limits_of(Lowering(ds).resources)[0])
 
 
