@@ -33,6 +33,7 @@ BATCHES_BETWEEN_EVICTIONS = 100
 SLOWER_BY = 10
 SHORTEST_STEP_SECONDS = 0.02
 MOST_EXTRA_CORES = 0.05
+TOPPING_UP_SECONDS = 1.5  # Workers fill their queues once more, about a second into a pause.
 MOST_CORES_AT_REST = 0.005
 
 Setting = dict[str, int]  # The arguments of `_tuning.pinned`; empty for an untuned run.
@@ -237,7 +238,7 @@ def _idling_of(start: Start, rounds: int, seconds: float, with_workers: bool) ->
         cost, step = cpu / steps, max(SHORTEST_STEP_SECONDS, SLOWER_BY * elapsed / steps)
         train(step, seconds * (2 if with_workers else 0.5))  # The queues fill.
         steps, (elapsed, cpu, turns) = train(step, rounds * seconds)
-        time.sleep(seconds / 4)
+        time.sleep(TOPPING_UP_SECONDS)
         before, own_before = _usage(with_workers), time.thread_time()
         time.sleep(seconds / 2)
         rest, rest_cpu, rest_turns = _usage(with_workers) - before
