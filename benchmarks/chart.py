@@ -7,14 +7,11 @@ import pathlib
 import sys
 from typing import NamedTuple
 
-from workload import Workload
-from workloads import WORKLOADS
-
 # The workload, what it does, and whom its targets name.
 HEADLINES = [
     ("packed", "Pack stored tokens", "tuned Grain"),
     ("small", "Small records, ArrayRecord", "tuned Grain"),
-    ("unchanged", "A Grain program, unedited", "tuned Grain"),
+    ("unchanged", "Grain code, one import changed", "tuned Grain"),
     ("small-tfrecord", "Small records, TFRecord", "tf.data"),
     ("text", "Tokenise and pack text", "tuned Grain"),
     ("clicks", "Click logs, fit and apply", "Polars"),
@@ -24,7 +21,7 @@ HEADLINES = [
     ("service", "Batches from the service", "the tf.data service"),
 ]
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 720, 220, 56, 64, 38
+WIDTH, LEFT, RIGHT, TOP, ROW = 760, 260, 56, 64, 38
 TICKS = (1, 2, 5, 10, 20, 50)
 STYLE = """
 text { font: 14px system-ui, sans-serif; fill: #1f2328 }
@@ -38,12 +35,6 @@ class Bar(NamedTuple):
     ratio: float
     work: str
     peer: str
-
-
-def over_best_peer(name: str, results: dict[str, dict[str, float]]) -> float:
-    workload = WORKLOADS[name]
-    assert isinstance(workload, Workload)
-    return min(results[t.contestant]["rate"] / results[t.peer]["rate"] for t in workload.targets)
 
 
 def draw(bars: list[Bar]) -> str:
@@ -72,7 +63,7 @@ def draw(bars: list[Bar]) -> str:
         )
     for row, bar in enumerate(sorted(bars, reverse=True)):
         y, length = TOP + ROW * row, round(x(bar.ratio) - LEFT, 1)
-        figure = f"{bar.ratio:.{0 if bar.ratio >= 10 else 1}f}\N{MULTIPLICATION SIGN}"
+        figure = f"{bar.ratio:.1f}\N{MULTIPLICATION SIGN}"
         parts += [
             text(LEFT - 12, y + 15, bar.work, "", "end"),
             text(LEFT - 12, y + 30, f"beside {bar.peer}", "faint", "end"),
@@ -84,10 +75,7 @@ def draw(bars: list[Bar]) -> str:
 
 def main(file: str) -> None:
     outcomes = json.loads(pathlib.Path(file).read_text())
-    bars = [
-        Bar(over_best_peer(name, outcomes[name]["results"]), *words) for name, *words in HEADLINES
-    ]
-    print(draw(bars))
+    print(draw([Bar(outcomes[name]["lead"], *words) for name, *words in HEADLINES]))
 
 
 if __name__ == "__main__":

@@ -110,7 +110,7 @@ def _race(rounds: int, seconds: float) -> Findings:
         (f"Headrace is {speed:.2f}x Polars (target 2x)", speed >= 2),
         (f"in {memory:.0%} of its memory (target: under half)", memory < 0.5),
     ]
-    return Findings(_HEADER, [_row("Headrace", ours), _row("Polars", theirs)], verdicts)
+    return Findings(_HEADER, [_row("Headrace", ours), _row("Polars", theirs)], verdicts, speed)
 
 
 def _scaling(rounds: int, seconds: float) -> Findings:

@@ -55,10 +55,10 @@ def findings_of(workload: Workload, results: Results) -> Findings:
         ]
         for name, result in results.items()
     ]
-    verdicts = []
+    verdicts, ratios = [], []
     for target in workload.targets:
         ours, theirs = results[target.contestant], results[target.peer]
-        ratio = ours["rate"] / theirs["rate"]
+        ratios.append(ratio := ours["rate"] / theirs["rate"])
         claim = f"{target.contestant} is {ratio:.2f}x {target.peer} (target {target.ratio}x)"
         verdicts.append((claim, ratio >= target.ratio))
         if target.in_less_memory:
@@ -71,7 +71,8 @@ def findings_of(workload: Workload, results: Results) -> Findings:
         )
     if (least := workload.least_rate) is not None:
         verdicts.append((f"at least {least:,} a second", results["Headrace"]["rate"] >= least))
-    return Findings([workload.note, "per second", "first batch", "peak memory"], rows, verdicts)
+    header = [workload.note, "per second", "first batch", "peak memory"]
+    return Findings(header, rows, verdicts, min(ratios, default=None))
 
 
 def show(findings: Findings) -> None:

@@ -50,6 +50,7 @@ class Findings:
     header: list[str]
     rows: list[list[str]]
     verdicts: list[tuple[str, bool]]  # Each claim, and whether it holds.
+    lead: float | None = None  # The least ratio of a rate to its peer's.
 
 
 @dataclasses.dataclass(frozen=True)
