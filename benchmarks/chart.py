@@ -26,7 +26,7 @@ TICKS = (1, 2, 5, 10, 20, 50)
 STYLE = """
 text { font: 14px system-ui, sans-serif; fill: #1f2328 }
 .faint { font-size: 12px; fill: #59636e }
-.strong { font-weight: 600 }
+.strong { font-weight: 600; stroke: #fff; stroke-width: 6; paint-order: stroke }
 line { stroke: #d1d9e0 }
 """
 
