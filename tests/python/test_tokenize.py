@@ -113,6 +113,7 @@ def test_models_of_the_hub_give_their_ids(repository, bos, eos):
         as_text = library.encode(TEXTS[-1], add_special_tokens=False, encode_special_tokens=True)
         expected[-1] = as_text.ids
     assert eos not in expected[-1]
+    from_hub(repository, "tokenizer_config.json")  # A cache may hold the model without it.
     marked = ops.Tokenize(
         None, f"hf:{repository}", add_bos=bool(bos), add_eos=True, parse_special_tokens=False
     )
