@@ -181,20 +181,22 @@ def large_records(tmp_path_factory):
     ],
 )
 def test_read_ahead_stays_inside_the_budget(large_records, stages):
+    if "lambda" in stages:  # Each thread's working memory is no part of the budget.
+        stages += ".to_iter_dataset(headrace.ReadOptions(num_threads=2))"
     code = script(
         "ds = headrace.MapDataset.source(headrace.sources.ArrayRecordDataSource(sys.argv[1]))",
         "before = megabytes()",
-        f"it = iter({stages}.to_iter_dataset(headrace.ReadOptions(num_threads=2)))",
+        f"it = iter({stages})",
         "large = (x for x in it if x.nbytes > 8)",
         "for _ in range(3):",
         "    for _ in itertools.islice(large, 10): pass",
         "    time.sleep(0.2)",
         "print(megabytes('VmHWM') - before)",
     )
-    # What a function's threads work with, or malloc keeps for them, is no part of the budget.
-    limits = {"HEADRACE_MEMORY": "64MiB", "HEADRACE_THREADS": "2"}
-    result = run_script(code, large_records, MALLOC_MMAP_THRESHOLD_="131072", **limits)
-    assert int(result.stdout) < 64 + 100
+    assert (
+        int(run_script(code, large_records, HEADRACE_MEMORY="64MiB", HEADRACE_THREADS="2").stdout)
+        < 64 + 100
+    )
 
 
 def test_import_loads_no_framework():
