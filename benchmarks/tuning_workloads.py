@@ -32,8 +32,8 @@ BATCHES_BETWEEN_EVICTIONS = 100
 
 SLOWER_BY = 10
 SHORTEST_STEP_SECONDS = 0.02
-MOST_EXTRA_CORES = 0.05
 TOPPING_UP_SECONDS = 1.5  # Workers fill their queues once more, about a second into a pause.
+MOST_EXTRA_CORES = 0.05
 MOST_CORES_AT_REST = 0.005
 
 Setting = dict[str, int]  # The arguments of `_tuning.pinned`; empty for an untuned run.

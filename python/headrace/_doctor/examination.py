@@ -260,7 +260,7 @@ class _Examination:
             return advice + ([] if suffices else elsewhere), cached
         places = case.cache_places()
         if cached := self._with_cache(places, case.rate, _room_in(None)):
-            most = case.most_with_cache(places)
+            most = case.most_with_cache(places[0])
             cached = dataclasses.replace(cached, rate=min(cached.rate, most))
         if cached and is_slow and cached.rate >= WORTHWHILE_GAIN * case.rate:
             advice += case.cache_advice(places, cached.rate, cached.size, cached.room)

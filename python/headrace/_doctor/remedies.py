@@ -143,9 +143,9 @@ class Case:
             return []
         return [role for role in places if role.name == places[0].name]
 
-    def most_with_cache(self, places: Sequence[Role]) -> float:
+    def most_with_cache(self, place: Role) -> float:
         """Two runs differ by chance too, but a culprit that follows the cache takes its time."""
-        if not places or places[0].name in self._culprits_roles():
+        if place.name in self._culprits_roles():
             return math.inf
         alone = dataclasses.replace(self.profile.model, costs=[self.culprit])
         return self.profile.predict(alone, self.rate)

@@ -27,7 +27,8 @@ from headrace._lowering import ancestry
 from headrace._steps import name_of
 from headrace._user_modules import is_users
 
-# Digests are comparable under one scheme alone. The number goes up with any change in this file.
+# Digests are comparable under one scheme alone. The number goes up with any change in this file,
+# or in what `is_users` answers.
 SCHEME = f"1-{sys.implementation.cache_tag}"
 
 _MOST_VALUES = 20_000
